@@ -1,0 +1,102 @@
+//! Operations, steps, runs and their budgets. No I/O and no clock: an event and `now` go in, a
+//! verdict and the next wake-up come out.
+//!
+//! Each request is a [`Visit`]. Until the upstream accepts it, whatever it opened is provisional:
+//! no other request can find it, and it goes when the visit ends. So a request that only claims
+//! somebody's identity cannot move that caller's clocks.
+
+mod budget;
+mod event;
+mod intent;
+mod lifecycle;
+mod limit;
+mod mutation;
+mod operation;
+mod policy;
+mod scope;
+mod step;
+#[cfg(test)]
+mod tests;
+mod text;
+mod visit;
+mod wait;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use slotmap::SlotMap;
+
+pub use self::budget::{Budget, DurationError, Spelled, parse_duration};
+pub use self::event::{Event, Outcome, Summary};
+pub use self::intent::{Action, Effect, Intent, Kind, Resource, Work};
+pub use self::limit::{Expiry, Extent, Limit, Source};
+pub use self::mutation::{Begun, Follow, Started};
+pub use self::policy::{Budgets, Matcher, OnExpiry, Remedy, Rule};
+pub use self::scope::{Digest, Labels, OperationId, Scope};
+pub use self::step::Note;
+pub use self::text::printable;
+pub use self::visit::{Stamp, Visit};
+pub use self::wait::{Harm, Progress, Sighting, Target, Verdict, Wait};
+
+use self::lifecycle::Agenda;
+use self::operation::{Operation, Run};
+use self::step::Step;
+
+/// A further step joins an operation if it is sent this soon after the last result.
+pub const JOIN_WINDOW: Duration = Duration::from_secs(10);
+/// A spent id or run is forgotten after this much silence.
+pub const FORGET_AFTER: Duration = Duration::from_secs(120);
+/// The most that a clean-up's waits get once their run or named operation is spent.
+pub const CLEAN_UP_BUDGET: Duration = Duration::from_secs(120);
+
+slotmap::new_key_type! {
+    /// A step. It stays valid for as long as the visit that began or joined it lasts.
+    pub struct StepKey;
+    struct OperationKey;
+}
+
+/// Every live clock of the proxy.
+pub struct Engine {
+    budgets: Budgets,
+    operations: SlotMap<OperationKey, Operation>,
+    steps: SlotMap<StepKey, Step>,
+    named: HashMap<Digest, OperationKey>,
+    /// Runs by id. There are several when two identities use one id on the same upstream.
+    runs: HashMap<Digest, Vec<Run>>,
+    /// Steps by their task or topic, and each resource's latest step.
+    index: HashMap<Digest, StepKey>,
+    agenda: Agenda,
+    events: Vec<Event>,
+    ids: fastrand::Rng,
+}
+
+impl Engine {
+    /// `seed` feeds the ids of inferred operations.
+    pub fn new(budgets: Budgets, seed: u64) -> Self {
+        Self {
+            budgets,
+            operations: SlotMap::default(),
+            steps: SlotMap::default(),
+            named: HashMap::new(),
+            runs: HashMap::new(),
+            index: HashMap::new(),
+            agenda: Agenda::default(),
+            events: Vec::new(),
+            ids: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn budgets(&self) -> &Budgets {
+        &self.budgets
+    }
+
+    /// What has happened since the last call, for the log and the metrics.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// How many operations are held in memory.
+    pub fn live_operations(&self) -> usize {
+        self.operations.len()
+    }
+}

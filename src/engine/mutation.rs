@@ -1,0 +1,277 @@
+//! How a step begins: which operation it joins, and whether it may be sent at all.
+
+use std::time::Instant;
+
+use super::operation::{Operation, Standing};
+use super::step::{Change, Handle, Phase, Reported, Step};
+use super::{
+    Budget, Engine, Expiry, Intent, Limit, Note, OperationId, OperationKey, Outcome, Remedy,
+    StepKey, Target, Visit, Wait, Work, printable,
+};
+
+/// A step that may be sent. It is provisional until [`Engine::confirm`].
+#[derive(Clone, Copy, Debug)]
+pub struct Begun {
+    pub step: StepKey,
+    /// Whether it continues a change under way.
+    pub further: bool,
+    /// The budget that it would have as the first step of a new operation.
+    pub whole_budget: Budget,
+    pub remedy: Remedy,
+}
+
+/// What the upstream's answer to a mutation says.
+#[derive(Clone, Copy, Debug)]
+pub enum Started<'a> {
+    /// It runs as this task.
+    Task(&'a str, Follow),
+    /// It is under way, and reads of the resource show when it is done.
+    Pending,
+    Done(Follow),
+    Failed,
+}
+
+/// Whether a client that has seen a step succeed goes on to wait by reading the resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Follow {
+    Reads,
+    Nothing,
+}
+
+impl Engine {
+    /// Places a mutation in an operation, or refuses it.
+    pub fn begin(
+        &mut self,
+        visit: &mut Visit,
+        intent: Intent,
+        now: Instant,
+    ) -> Result<Begun, Box<Expiry>> {
+        let begun = self.place(visit, intent, now);
+        let step = &self.steps[begun.step];
+        if step.intent.work == Work::Awaited
+            && !begun.further
+            && let Some(limit) = self.spent_group(visit, now)
+            && self.is_proven(visit)
+        {
+            return Err(Box::new(self.refuse(visit, self.summary(begun.step), limit, now)));
+        }
+        Ok(begun)
+    }
+
+    /// The upstream accepted the mutation, which was `sent` when its last byte left.
+    pub fn confirm(
+        &mut self,
+        visit: &Visit,
+        key: StepKey,
+        sent: Instant,
+        started: Started<'_>,
+        now: Instant,
+    ) {
+        let (task, follow, result) = match started {
+            Started::Task(name, follow) => (Some(Target::Task(name)), follow, None),
+            Started::Pending => (None, Follow::Reads, None),
+            Started::Done(follow) => (None, follow, Some(Outcome::Succeeded)),
+            Started::Failed => (None, Follow::Nothing, Some(Outcome::Failed)),
+        };
+        self.open_step(visit, key, sent, task, now);
+        self.steps[key].followed = follow == Follow::Reads;
+        self.take_slot(visit, key, now);
+        if let Some(result) = result {
+            self.conclude(key, result, now);
+        }
+    }
+
+    /// The mutation was sent and no answer came. That proves no identity, so only the log learns.
+    pub fn lose(&mut self, key: StepKey, now: Instant) {
+        let operation_key = self.steps[key].operation;
+        let operation = &mut self.operations[operation_key];
+        if operation.name.is_none() {
+            operation.outcome = Outcome::Unknown;
+            operation.latest = None;
+            operation.last_seen = now;
+            self.open_operation(operation_key);
+        }
+    }
+
+    /// Times a wait that is first seen in a poll, from that poll. Later polls find it by `target`.
+    pub fn adopt(
+        &mut self,
+        visit: &mut Visit,
+        intent: Intent,
+        target: Target<'_>,
+        now: Instant,
+    ) -> Wait {
+        let arrived = visit.arrived;
+        // Two first polls may have been in flight together.
+        self.join(visit, target).unwrap_or_else(|| {
+            let begun = self.place(visit, intent, arrived);
+            self.open_step(visit, begun.step, arrived, Some(target), now);
+            // A mutation must not inherit the clock of an operation that only a poll opened: that
+            // poll may be a monitor's, or a refresh.
+            if begun.further {
+                self.take_slot(visit, begun.step, now);
+            }
+            Wait::new(begun.step, target)
+        })
+    }
+
+    pub fn set_note(&mut self, step: StepKey, note: Note) {
+        self.steps[step].note = Some(note);
+    }
+
+    pub fn note<T: 'static>(&self, step: StepKey) -> Option<&T> {
+        self.steps[step].note.as_ref()?.downcast_ref()
+    }
+
+    pub(super) fn move_provisional_step(
+        &mut self,
+        key: StepKey,
+        from: OperationKey,
+        to: OperationKey,
+    ) {
+        let step = &mut self.steps[key];
+        if step.phase == Phase::Provisional && step.operation == from {
+            step.operation = to;
+            self.operations[from].open_steps -= 1;
+            self.operations[to].open_steps += 1;
+            self.operations[to].references += 1;
+            self.release(from);
+        }
+    }
+
+    fn place(&mut self, visit: &mut Visit, intent: Intent, now: Instant) -> Begun {
+        let continued = self.continued(visit, &intent, now);
+        let further = continued.is_some();
+        let spent = self.spent_group(visit, now).filter(|_| intent.work == Work::CleanUp);
+        let key = visit.named.or(continued.as_ref().map(|(key, _)| *key)).unwrap_or_else(|| {
+            let id = OperationId::inferred(&mut self.ids);
+            self.operations.insert(Operation::new(id, &visit.scope, visit.run, &self.budgets, now))
+        });
+        let change = continued
+            .map_or(Change { kind: intent.effect.kind(), done: Vec::new() }, |(_, change)| change);
+
+        let operation = &mut self.operations[key];
+        operation.references += 1;
+        operation.open_steps += 1;
+        if operation.standing == Standing::Provisional && intent.work != Work::Repeated {
+            operation.adopt_subject(&intent, &self.budgets);
+        }
+        let facts = operation.facts(&intent.resource, change.kind);
+        let step = Step {
+            operation: key,
+            // A budget from a header takes the place of the configured ones, those of steps too.
+            allowance: self
+                .budgets
+                .for_step(facts, intent.action)
+                .filter(|_| operation.asked.is_none()),
+            remedy: self.budgets.remedy(facts, intent.action),
+            intent,
+            change,
+            phase: Phase::Provisional,
+            started: now,
+            clean_up: spent.map(|limit| (now, limit.source)),
+            result: None,
+            last_result: now,
+            last_seen: now,
+            last_state: None,
+            silence: visit.scope.silence,
+            handle: None,
+            slot: None,
+            followed: false,
+            chain: None,
+            reported: Reported::default(),
+            holds: 1,
+            review_at: None,
+            note: None,
+        };
+        let (whole_budget, remedy) = (step.whole_budget(operation), step.remedy);
+        let step = self.steps.insert(step);
+        visit.held.push(step);
+        Begun { step, further, whole_budget, remedy }
+    }
+
+    /// The operation and the change that `intent` is a further step of.
+    fn continued(
+        &self,
+        visit: &Visit,
+        intent: &Intent,
+        now: Instant,
+    ) -> Option<(OperationKey, Change)> {
+        if matches!(intent.work, Work::Adopted | Work::Repeated) {
+            return None;
+        }
+        let last = self.latest_step(visit, intent.resource.name())?;
+        let last = &self.steps[last];
+        let operation = &self.operations[last.operation];
+        // Past the deadline, a failure has ended the attempt and a clean-up starts one of its own.
+        let starts_over = (last.result == Some(Outcome::Failed) || intent.work == Work::CleanUp)
+            && operation.limit(now).is_some_and(|limit| limit.is_spent(now));
+        let change = last.continued_by(intent, now).filter(|_| !starts_over)?;
+        Some((last.operation, change))
+    }
+
+    /// The limit of the request's run or named operation, if either is spent.
+    fn spent_group(&self, visit: &Visit, now: Instant) -> Option<Limit> {
+        let run = visit.run.and_then(|run| run.limit());
+        Limit::earliest([self.named_limit(visit, now), run]).filter(|limit| limit.is_spent(now))
+    }
+
+    fn open_step(
+        &mut self,
+        visit: &Visit,
+        key: StepKey,
+        sent: Instant,
+        target: Option<Target<'_>>,
+        now: Instant,
+    ) {
+        let step = &mut self.steps[key];
+        let operation_key = step.operation;
+        let operation = &mut self.operations[operation_key];
+        if operation.standing == Standing::Provisional {
+            operation.started = sent;
+            operation.run = visit.run;
+        }
+        operation.last_seen = now;
+        step.phase = Phase::Open;
+        step.started = sent;
+        step.last_result = now;
+        step.last_seen = now;
+        if !step.is_read() {
+            operation.adopt_subject(&step.intent, &self.budgets);
+            operation.latest = Some(key);
+            if step.outlasts(operation) {
+                operation.pause.begin(key, sent, step.own_limit().map(|limit| limit.deadline));
+            }
+        }
+        if let Some(name) = operation.name.as_mut().filter(|_| step.intent.work.is_mutation()) {
+            name.last_mutation = Some(now);
+            name.clean_up = step.clean_up.or(name.clean_up);
+        }
+        step.handle = match target {
+            Some(Target::Task(name)) => Some(Handle::Task {
+                key: visit.scope.task_key(name),
+                name: printable(name, 200).into(),
+            }),
+            Some(Target::Topic(topic)) => {
+                Some(Handle::Topic { key: visit.scope.key("topic", topic) })
+            }
+            Some(Target::Resource(_)) | None => None,
+        };
+        if let Some(handle) = &step.handle {
+            self.index.insert(handle.key(), key);
+        }
+        self.open_operation(operation_key);
+    }
+
+    /// Makes a step its resource's latest.
+    fn take_slot(&mut self, visit: &Visit, key: StepKey, now: Instant) {
+        let slot = visit.scope.key("resource", self.steps[key].intent.resource.name());
+        self.steps[key].slot = Some(slot);
+        if let Some(previous) = self.index.insert(slot, key) {
+            let step = &mut self.steps[previous];
+            step.slot = None;
+            step.followed = false;
+            self.review_step(previous, now);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The clocks that steps share: their operation's and their run's.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::policy::{Allowance, Facts};
+use super::{
+    Action, Budgets, Digest, Extent, FORGET_AFTER, Intent, Kind, Limit, OperationId, Outcome,
+    Resource, Scope, Source, StepKey, Summary,
+};
+
+pub(super) struct Operation {
+    pub id: OperationId,
+    pub upstream: Arc<str>,
+    pub standing: Standing,
+    /// Present when a header named it.
+    pub name: Option<Box<Name>>,
+    pub subject: Option<Subject>,
+    /// From `X-Operation-Timeout`.
+    pub asked: Option<Duration>,
+    pub allowance: Allowance,
+    pub run: Option<RunClock>,
+    pub started: Instant,
+    pub last_seen: Instant,
+    pub pause: Pause,
+    /// The step whose outcome will be the operation's, unless one is cut.
+    pub latest: Option<StepKey>,
+    pub outcome: Outcome,
+    pub open_steps: u32,
+    /// Steps and visits that point here.
+    pub references: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// The upstream has not accepted any of its requests yet.
+    Provisional,
+    Open,
+    Ended,
+}
+
+/// What only a named operation needs.
+pub(super) struct Name {
+    pub key: Digest,
+    pub proven: Proven,
+    /// When the latest clean-up began, if that was after the budget was spent.
+    pub clean_up: Option<(Instant, Source)>,
+    /// Reads before these two say nothing about whether a later read is a wait.
+    pub last_mutation: Option<Instant>,
+    pub last_cut: Option<Instant>,
+}
+
+/// The first step, by which rules and reports know the operation.
+pub(super) struct Subject {
+    pub kind: Kind,
+    pub action: Action,
+    pub resource: Resource,
+}
+
+/// Time that is not charged to an operation, because a step with a longer rule was using it.
+pub(super) struct Pause {
+    uncharged: Duration,
+    settled: Instant,
+    /// Each such step under way, and its own deadline.
+    steps: Vec<(StepKey, Option<Instant>)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RunClock {
+    pub started: Instant,
+    pub allowance: Allowance,
+}
+
+pub(super) struct Run {
+    pub clock: RunClock,
+    pub last_seen: Instant,
+    /// At most one caller for each upstream.
+    pub members: Vec<(Arc<str>, Digest)>,
+    pub proven: Proven,
+}
+
+/// Credentials that the upstream has accepted lately. A refusal is never sent upstream, so this is
+/// the only evidence that the request it answers is really the caller's.
+#[derive(Default)]
+pub(super) struct Proven(Vec<Digest>);
+
+impl Operation {
+    pub fn new(
+        id: OperationId,
+        scope: &Scope,
+        run: Option<RunClock>,
+        budgets: &Budgets,
+        now: Instant,
+    ) -> Self {
+        let name = scope.is_named().then(|| {
+            Box::new(Name {
+                key: scope.key("operation", ""),
+                proven: Proven::default(),
+                clean_up: None,
+                last_mutation: None,
+                last_cut: None,
+            })
+        });
+        let asked = scope.labels.operation_budget;
+        let facts = Facts {
+            upstream: &scope.upstream,
+            id: scope.labels.operation.as_ref(),
+            resource: None,
+            kind: None,
+        };
+        Self {
+            id,
+            upstream: scope.upstream.clone(),
+            standing: Standing::Provisional,
+            name,
+            subject: None,
+            asked,
+            allowance: budgets.for_operation(facts, asked),
+            run,
+            started: now,
+            last_seen: now,
+            pause: Pause { uncharged: Duration::ZERO, settled: now, steps: Vec::new() },
+            latest: None,
+            outcome: Outcome::Unwatched,
+            open_steps: 0,
+            references: 0,
+        }
+    }
+
+    /// Fixes the kind and, with it, the budget. Later steps change neither.
+    pub fn adopt_subject(&mut self, intent: &Intent, budgets: &Budgets) {
+        if self.subject.is_none() {
+            let kind = intent.effect.kind();
+            self.allowance = budgets.for_operation(self.facts(&intent.resource, kind), self.asked);
+            self.subject =
+                Some(Subject { kind, action: intent.action, resource: intent.resource.clone() });
+        }
+    }
+
+    pub fn facts<'a>(&'a self, resource: &'a Resource, kind: Kind) -> Facts<'a> {
+        Facts {
+            upstream: &self.upstream,
+            id: self.name.as_ref().map(|_| &self.id),
+            resource: Some(resource.name()),
+            kind: Some(kind),
+        }
+    }
+
+    pub fn own_limit(&self, now: Instant) -> Option<Limit> {
+        Limit::new(self.started + self.pause.total(now), self.allowance, Extent::Operation)
+    }
+
+    pub fn run_limit(&self) -> Option<Limit> {
+        self.run.as_ref()?.limit()
+    }
+
+    pub fn limit(&self, now: Instant) -> Option<Limit> {
+        Limit::earliest([self.own_limit(now), self.run_limit()])
+    }
+
+    /// When its id becomes free for a new operation.
+    pub fn forget_at(&self, budgets: &Budgets, now: Instant) -> Instant {
+        let deadline = self.limit(now).map_or(self.last_seen + budgets.max, |limit| limit.deadline);
+        deadline.max(self.last_seen + FORGET_AFTER)
+    }
+
+    pub fn summary(&self) -> Summary {
+        let subject = self.subject.as_ref();
+        Summary {
+            operation: self.id.clone(),
+            upstream: self.upstream.clone(),
+            kind: subject.map(|subject| subject.kind),
+            action: subject.map(|subject| subject.action),
+            resource: subject.map(|subject| subject.resource.clone()),
+        }
+    }
+}
+
+impl Pause {
+    pub fn begin(&mut self, step: StepKey, since: Instant, until: Option<Instant>) {
+        self.settle(since);
+        self.steps.push((step, until));
+    }
+
+    pub fn end(&mut self, step: StepKey, now: Instant) {
+        self.settle(now);
+        self.steps.retain(|(key, _)| *key != step);
+    }
+
+    /// Steps that overlap count once, and none counts past its own deadline.
+    fn total(&self, now: Instant) -> Duration {
+        let until =
+            self.steps.iter().map(|(_, until)| until.map_or(now, |until| until.min(now))).max();
+        self.uncharged
+            + until.map_or(Duration::ZERO, |until| until.saturating_duration_since(self.settled))
+    }
+
+    fn settle(&mut self, now: Instant) {
+        self.uncharged = self.total(now);
+        self.settled = self.settled.max(now);
+    }
+}
+
+impl RunClock {
+    pub fn limit(&self) -> Option<Limit> {
+        Limit::new(self.started, self.allowance, Extent::Run)
+    }
+}
+
+impl Run {
+    pub fn forget_at(&self) -> Instant {
+        let quiet = self.last_seen + FORGET_AFTER;
+        self.clock.limit().map_or(quiet, |limit| limit.deadline.max(quiet))
+    }
+
+    /// The run among `runs` that `scope` is part of, or else the first with room for it. So a run
+    /// spans upstreams, while a second identity on one upstream gets a clock of its own.
+    pub fn position(runs: &[Self], scope: &Scope) -> Option<usize> {
+        let member = |run: &Self| run.members.iter().any(|(_, caller)| *caller == scope.caller);
+        let vacant =
+            |run: &Self| run.members.iter().all(|(upstream, _)| *upstream != scope.upstream);
+        runs.iter().position(member).or_else(|| runs.iter().position(vacant))
+    }
+}
+
+impl Proven {
+    /// Each Ansible task logs in anew, and forks run side by side.
+    const CAPACITY: usize = 64;
+
+    pub fn add(&mut self, scope: &Scope) {
+        if !self.contains(scope) {
+            self.0.truncate(Self::CAPACITY - 1);
+            self.0.splice(..0, scope.credential);
+        }
+    }
+
+    pub fn contains(&self, scope: &Scope) -> bool {
+        scope.credential.is_some_and(|credential| self.0.contains(&credential))
+    }
+}

@@ -1,0 +1,117 @@
+//! Whose request it is, and which operation and run it says it belongs to.
+
+use std::fmt;
+use std::hash::Hasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+/// A keyed hash. Identities, credentials and whatever could contain one are kept only as these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest([u8; 16]);
+
+impl Digest {
+    /// The root for hashes of text that is no secret.
+    pub const PUBLIC: Self = Self([0; 16]);
+
+    pub fn from_secret(secret: [u8; 16]) -> Self {
+        Self(secret)
+    }
+
+    /// The hash of `parts`, keyed by `self`.
+    pub fn with(self, parts: &[&[u8]]) -> Self {
+        let mut hasher = SipHasher13::new_with_key(&self.0);
+        for part in parts {
+            hasher.write(&(part.len() as u64).to_le_bytes());
+            hasher.write(part);
+        }
+        Self(hasher.finish128().as_bytes())
+    }
+}
+
+/// The id of an operation or a run: printable ASCII, so it is safe in headers and logs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OperationId(Arc<str>);
+
+impl OperationId {
+    pub const MAX_LENGTH: usize = 128;
+
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let valid = (1..=Self::MAX_LENGTH).contains(&text.len())
+            && text.iter().all(|byte| matches!(byte, b' '..=b'~'));
+        std::str::from_utf8(text).ok().filter(|_| valid).map(|text| Self(text.into()))
+    }
+
+    pub(super) fn inferred(ids: &mut fastrand::Rng) -> Self {
+        Self(format!("{:08x}", ids.u32(..)).into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for OperationId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What a request's headers say about its operation and its run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels {
+    pub operation: Option<OperationId>,
+    pub operation_budget: Option<Duration>,
+    pub run: Option<OperationId>,
+    pub run_budget: Option<Duration>,
+}
+
+/// A request as the engine knows it.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub(super) upstream: Arc<str>,
+    /// The upstream, the identity and the run together.
+    pub(super) caller: Digest,
+    /// The exact ticket or token. Only a request with labels can be refused, so only it has one.
+    pub(super) credential: Option<Digest>,
+    pub(super) labels: Labels,
+    /// How long this API's clients may pause between polls.
+    pub(super) silence: Duration,
+}
+
+impl Scope {
+    /// `identity` outlasts a renewed `credential`. Both are hashed under `secret` and dropped.
+    pub fn new(
+        secret: Digest,
+        upstream: Arc<str>,
+        silence: Duration,
+        (identity, credential): (&[u8], &[u8]),
+        labels: Labels,
+    ) -> Self {
+        let run = labels.run.as_ref().map_or("", OperationId::as_str);
+        let caller = secret.with(&[upstream.as_bytes(), identity, run.as_bytes()]);
+        let labelled = labels.operation.is_some() || labels.run.is_some();
+        let credential = labelled.then(|| caller.with(&[b"credential", credential]));
+        Self { upstream, caller, credential, labels, silence }
+    }
+
+    pub fn caller(&self) -> Digest {
+        self.caller
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.labels.operation.is_some()
+    }
+
+    /// A key that only this caller, within its named operation if it has one, can arrive at.
+    pub(super) fn key(&self, space: &str, name: &str) -> Digest {
+        let operation = self.labels.operation.as_ref().map_or("", OperationId::as_str);
+        self.caller.with(&[space.as_bytes(), operation.as_bytes(), name.as_bytes()])
+    }
+
+    /// A task is found whether or not its polls repeat the operation's id.
+    pub(super) fn task_key(&self, task: &str) -> Digest {
+        self.caller.with(&[b"task", task.as_bytes()])
+    }
+}

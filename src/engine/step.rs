@@ -1,0 +1,154 @@
+//! One mutation in an operation, and the wait that follows.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::operation::Operation;
+use super::policy::Allowance;
+use super::{
+    Action, Budget, CLEAN_UP_BUDGET, Digest, Effect, Extent, Intent, JOIN_WINDOW, Kind, Limit,
+    OperationKey, Outcome, Remedy, Source, Summary, Work,
+};
+
+/// What a dialect keeps with a step. It is dropped with the step, and never leaves memory.
+pub type Note = Arc<dyn Any + Send + Sync>;
+
+pub(super) struct Step {
+    pub operation: OperationKey,
+    pub intent: Intent,
+    pub change: Change,
+    pub phase: Phase,
+    pub started: Instant,
+    pub allowance: Option<Allowance>,
+    pub remedy: Remedy,
+    /// When its fresh budget began and which spent one it replaces, if it is part of a clean-up.
+    pub clean_up: Option<(Instant, Source)>,
+    pub result: Option<Outcome>,
+    pub last_result: Instant,
+    pub last_seen: Instant,
+    pub last_state: Option<Arc<str>>,
+    pub silence: Duration,
+    /// How polls find it, while it is unfinished.
+    pub handle: Option<Handle>,
+    /// Its key in the index, while it is its resource's latest step.
+    pub slot: Option<Digest>,
+    /// Whether reads of the resource are waits for it.
+    pub followed: bool,
+    pub chain: Option<Chain>,
+    pub reported: Reported,
+    /// Visits that are using it now.
+    pub holds: u32,
+    pub review_at: Option<Instant>,
+    pub note: Option<Note>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// The upstream has not accepted its request yet.
+    Provisional,
+    Open,
+    /// Its outcome has been counted. It stays for as long as its task may be polled.
+    Closed,
+}
+
+/// The steps so far on one resource. An inferred operation is exactly one change.
+#[derive(Clone)]
+pub(super) struct Change {
+    pub kind: Kind,
+    /// The earlier steps that did not fail.
+    pub done: Vec<Action>,
+}
+
+pub(super) enum Handle {
+    /// Kept for as long as the task runs, however slowly it is polled.
+    Task { key: Digest, name: Arc<str> },
+    /// Lapses in silence.
+    Topic { key: Digest },
+}
+
+/// An unbroken series of polls whose final state the dialect does not know.
+pub(super) struct Chain {
+    pub began: Instant,
+    pub answer: Digest,
+    pub answer_since: Instant,
+}
+
+/// What has been seen or said once already.
+#[derive(Default)]
+pub(super) struct Reported {
+    pub waited: bool,
+    pub gave_up: bool,
+    pub overdue: bool,
+    pub cut: bool,
+}
+
+impl Step {
+    /// The change that `next` would continue, if it is a further step of this one.
+    pub fn continued_by(&self, next: &Intent, now: Instant) -> Option<Change> {
+        let failed = self.result == Some(Outcome::Failed);
+        let mut change = self.change.clone();
+        if !failed && !change.done.contains(&self.intent.action) {
+            change.done.push(self.intent.action);
+        }
+        let repeated = change.done.contains(&next.action);
+        let joins = match (change.kind, next.effect) {
+            (Kind::Delete, _) | (_, Effect::Delete) | (Kind::Create, Effect::PowerOff) => false,
+            (_, Effect::Create) => failed && self.intent.action == next.action,
+            (Kind::Create, Effect::Configure) => true,
+            _ => !repeated,
+        };
+        (joins && now <= self.last_result + JOIN_WINDOW).then_some(change)
+    }
+
+    pub fn own_limit(&self) -> Option<Limit> {
+        Limit::new(self.started, self.allowance?, Extent::Step)
+    }
+
+    /// Whether its own rule is longer than the operation's budget, and so takes that one's place.
+    pub fn outlasts(&self, operation: &Operation) -> bool {
+        self.allowance.is_some_and(|own| own.budget > operation.allowance.budget)
+    }
+
+    /// The budget that it would have as the first step of a new operation.
+    pub fn whole_budget(&self, operation: &Operation) -> Budget {
+        self.allowance.unwrap_or(operation.allowance).budget
+    }
+
+    pub fn limit(&self, operation: &Operation, now: Instant) -> Option<Limit> {
+        if let Some((since, source)) = self.clean_up {
+            let budget = self.whole_budget(operation).min(Budget::Limited(CLEAN_UP_BUDGET));
+            return Limit::new(since, Allowance { budget, source }, Extent::CleanUp);
+        }
+        let whole = operation.own_limit(now).filter(|_| !self.outlasts(operation));
+        Limit::earliest([self.own_limit(), whole, operation.run_limit()])
+    }
+
+    pub fn task(&self) -> Option<&Arc<str>> {
+        match &self.handle {
+            Some(Handle::Task { name, .. }) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// A repeated read is no change: it has no say in its operation's kind or outcome.
+    pub fn is_read(&self) -> bool {
+        self.intent.work == Work::Repeated
+    }
+
+    pub fn summary(&self, operation: &Operation) -> Summary {
+        Summary {
+            action: Some(self.intent.action),
+            resource: Some(self.intent.resource.clone()),
+            ..operation.summary()
+        }
+    }
+}
+
+impl Handle {
+    pub fn key(&self) -> Digest {
+        match self {
+            Self::Task { key, .. } | Self::Topic { key } => *key,
+        }
+    }
+}

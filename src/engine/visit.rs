@@ -1,0 +1,183 @@
+//! One request's passage through the engine, and its ties to a run and a named operation.
+
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::lifecycle::Entry;
+use super::operation::{Operation, Proven, Run, RunClock, Standing};
+use super::{Digest, Engine, Expiry, Limit, OperationId, OperationKey, Scope, StepKey, Summary};
+
+/// From [`Engine::arrive`] to [`Engine::leave`]. What it holds is not forgotten in between.
+pub struct Visit {
+    pub(super) scope: Scope,
+    pub(super) arrived: Instant,
+    pub(super) run: Option<RunClock>,
+    pub(super) named: Option<OperationKey>,
+    pub(super) held: SmallVec<[StepKey; 2]>,
+}
+
+/// What the `X-Operation-*` headers say about a request.
+pub struct Stamp {
+    pub operation: OperationId,
+    pub deadline: Option<Instant>,
+}
+
+impl Visit {
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+}
+
+impl Engine {
+    pub fn arrive(&mut self, scope: Scope, now: Instant) -> Visit {
+        // So that no verdict depends on how punctually `tick` is called.
+        self.tick(now);
+        let run = self.run_of(&scope).map(|run| run.clock).or_else(|| {
+            let allowance = self.budgets.capped(scope.labels.run_budget?, "X-Run-Timeout");
+            Some(RunClock { started: now, allowance })
+        });
+        let named = scope.labels.operation.clone().map(|id| {
+            let key = self.named.get(&scope.key("operation", "")).copied().unwrap_or_else(|| {
+                self.operations.insert(Operation::new(id, &scope, run, &self.budgets, now))
+            });
+            self.operations[key].references += 1;
+            key
+        });
+        Visit { scope, arrived: now, run, named, held: SmallVec::new() }
+    }
+
+    /// The upstream took the request's credential: its run and its named operation now count.
+    pub fn accept(&mut self, visit: &mut Visit, now: Instant) {
+        self.accept_run(visit, now);
+        self.accept_name(visit, now);
+    }
+
+    pub fn leave(&mut self, visit: Visit, now: Instant) {
+        for step in visit.held {
+            self.steps[step].holds -= 1;
+            self.review_step(step, now);
+        }
+        if let Some(operation) = visit.named {
+            self.release(operation);
+        }
+    }
+
+    pub fn stamp(&self, visit: &Visit, now: Instant) -> Option<Stamp> {
+        let (operation, limit) = match visit.held.last() {
+            Some(&step) => (self.steps[step].operation, self.limit(step, now)),
+            None => (visit.named?, self.named_limit(visit, now)),
+        };
+        let operation = self.operations[operation].id.clone();
+        Some(Stamp { operation, deadline: limit.map(|limit| limit.deadline) })
+    }
+
+    /// The deadline of the request's named operation, or of its run if that is earlier.
+    pub fn named_limit(&self, visit: &Visit, now: Instant) -> Option<Limit> {
+        self.operations[visit.named?].limit(now)
+    }
+
+    /// Cuts a request that belongs to no step, if its named operation is spent.
+    pub fn cut_named(&mut self, visit: &Visit, now: Instant) -> Option<Expiry> {
+        let key = visit.named?;
+        let limit = self.operations[key].limit(now).filter(|limit| limit.is_spent(now))?;
+        let summary = Summary { action: None, resource: None, ..self.operations[key].summary() };
+        Some(self.refuse(visit, summary, limit, now))
+    }
+
+    /// Whether the upstream has accepted this very credential within this run or named operation.
+    pub fn is_proven(&self, visit: &Visit) -> bool {
+        let name = visit.named.and_then(|key| self.operations[key].name.as_ref());
+        name.is_some_and(|name| name.proven.contains(&visit.scope))
+            || self.run_of(&visit.scope).is_some_and(|run| run.proven.contains(&visit.scope))
+    }
+
+    pub(super) fn refuse(
+        &mut self,
+        visit: &Visit,
+        summary: Summary,
+        limit: Limit,
+        now: Instant,
+    ) -> Expiry {
+        if self.is_proven(visit) {
+            // A refusal breaks the silence, or a client that only retries would get a new budget.
+            if let Some(run) = self.run_of_mut(&visit.scope) {
+                run.last_seen = now;
+            }
+            if let Some(key) = visit.named {
+                self.cut_operation(key, now);
+            }
+        }
+        Expiry { summary, limit, last_state: None, task: None, on_expiry: None, repeat: false }
+    }
+
+    fn accept_run(&mut self, visit: &mut Visit, now: Instant) {
+        let (Some(clock), Some(key)) = (visit.run, run_key(&visit.scope)) else { return };
+        let runs = self.runs.entry(key).or_insert_with(|| {
+            self.agenda.add(now, Entry::Run(key));
+            Vec::new()
+        });
+        let position = Run::position(runs, &visit.scope).unwrap_or_else(|| {
+            runs.push(Run {
+                clock,
+                last_seen: now,
+                members: Vec::new(),
+                proven: Proven::default(),
+            });
+            runs.len() - 1
+        });
+        let run = &mut runs[position];
+        if run.members.iter().all(|(_, caller)| *caller != visit.scope.caller) {
+            run.members.push((visit.scope.upstream.clone(), visit.scope.caller));
+        }
+        run.last_seen = now;
+        run.proven.add(&visit.scope);
+        visit.run = Some(run.clock);
+    }
+
+    fn accept_name(&mut self, visit: &mut Visit, now: Instant) {
+        let Some(own) = visit.named else { return };
+        let Some(name) = &self.operations[own].name else { return };
+        let key = match self.operations[own].standing {
+            Standing::Provisional => *self.named.entry(name.key).or_insert(own),
+            Standing::Open | Standing::Ended => own,
+        };
+        if key != own {
+            // Another first request was accepted sooner.
+            self.operations[key].references += 1;
+            visit.named = Some(key);
+            for &step in &visit.held {
+                self.move_provisional_step(step, own, key);
+            }
+            self.release(own);
+        }
+        let operation = &mut self.operations[key];
+        operation.last_seen = now;
+        operation.run = operation.run.or(visit.run);
+        if let Some(name) = &mut operation.name {
+            name.proven.add(&visit.scope);
+        }
+        if operation.standing == Standing::Provisional {
+            operation.run = visit.run;
+            // The index's own reference, which goes when the id is forgotten.
+            operation.references += 1;
+            self.agenda.add(now, Entry::Name(key));
+            self.open_operation(key);
+        }
+    }
+
+    fn run_of(&self, scope: &Scope) -> Option<&Run> {
+        let runs = self.runs.get(&run_key(scope)?)?;
+        runs.get(Run::position(runs, scope)?)
+    }
+
+    fn run_of_mut(&mut self, scope: &Scope) -> Option<&mut Run> {
+        let runs = self.runs.get_mut(&run_key(scope)?)?;
+        let position = Run::position(runs, scope)?;
+        runs.get_mut(position)
+    }
+}
+
+fn run_key(scope: &Scope) -> Option<Digest> {
+    Some(Digest::PUBLIC.with(&[scope.labels.run.as_ref()?.as_str().as_bytes()]))
+}

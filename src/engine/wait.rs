@@ -1,0 +1,246 @@
+//! Waits: which step a poll belongs to, what its answer means, and when it is cut.
+
+use std::borrow::Cow;
+use std::time::{Duration, Instant};
+
+use super::operation::Standing;
+use super::step::{Chain, Handle};
+use super::{
+    Digest, Engine, Event, Expiry, Extent, Limit, Outcome, StepKey, Summary, Visit, printable,
+};
+
+/// Reads closer together than this are one look, as in a refresh, and not a wait.
+const POLLED_PAST: Duration = Duration::from_secs(1);
+/// A wait whose answer keeps changing is cut this long after its deadline.
+const OVERDUE: Duration = Duration::from_secs(30);
+
+/// What a poll asks about.
+#[derive(Clone, Copy, Debug)]
+pub enum Target<'a> {
+    Task(&'a str),
+    /// A question with no mutation behind it, such as whether a guest's agent is up.
+    Topic(&'a str),
+    /// The latest step on the resource of this name.
+    Resource(&'a str),
+}
+
+/// A request's tie to the step that it waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub step: StepKey,
+    via: Via,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Via {
+    Handle,
+    Resource,
+}
+
+/// What the answer to a poll shows.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub progress: Progress,
+    /// In words, for the message.
+    pub state: Cow<'static, str>,
+    pub harm: Harm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Succeeded,
+    Failed,
+    /// Known not to be final.
+    Unfinished,
+    /// The dialect cannot tell whether the client wants more than this answer.
+    Unclear(Digest),
+}
+
+/// Whether a cut would leave things worse than the client's own timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    None,
+    Worse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Pass,
+    /// Call [`Engine::cut`] with this limit.
+    Cut(Limit),
+}
+
+impl Wait {
+    pub(super) fn new(step: StepKey, target: Target<'_>) -> Self {
+        let via = if matches!(target, Target::Resource(_)) { Via::Resource } else { Via::Handle };
+        Self { step, via }
+    }
+}
+
+impl Sighting {
+    pub fn new(progress: Progress, state: impl Into<Cow<'static, str>>) -> Self {
+        Self { progress, state: state.into(), harm: Harm::None }
+    }
+}
+
+impl Engine {
+    /// Finds the caller's step that a poll waits for.
+    pub fn join(&mut self, visit: &mut Visit, target: Target<'_>) -> Option<Wait> {
+        let key = match target {
+            Target::Task(name) => *self.index.get(&visit.scope.task_key(name))?,
+            Target::Topic(topic) => *self.index.get(&visit.scope.key("topic", topic))?,
+            Target::Resource(name) => self.latest_step(visit, name).filter(|&key| {
+                let step = &self.steps[key];
+                step.followed && (step.holds > 0 || visit.arrived < step.last_seen + step.silence)
+            })?,
+        };
+        self.steps[key].holds += 1;
+        visit.held.push(key);
+        Some(Wait::new(key, target))
+    }
+
+    /// The earliest of the step's, its operation's and its run's deadlines.
+    pub fn limit(&self, key: StepKey, now: Instant) -> Option<Limit> {
+        let step = &self.steps[key];
+        step.limit(&self.operations[step.operation], now)
+    }
+
+    pub fn summary(&self, key: StepKey) -> Summary {
+        let step = &self.steps[key];
+        step.summary(&self.operations[step.operation])
+    }
+
+    /// Takes in the answer to a poll, and says whether the client gets it.
+    pub fn observe(&mut self, wait: Wait, sighting: &Sighting, now: Instant) -> Verdict {
+        let step = &mut self.steps[wait.step];
+        step.last_seen = now;
+        self.operations[step.operation].last_seen = now;
+        if step.last_state.as_deref() != Some(&sighting.state) {
+            step.last_state = Some(printable(&sighting.state, 240).into());
+        }
+        let waiting = match sighting.progress {
+            Progress::Succeeded => return self.finish(wait, Outcome::Succeeded, now),
+            Progress::Failed => return self.finish(wait, Outcome::Failed, now),
+            Progress::Unfinished => true,
+            Progress::Unclear(answer) => self.is_polled_past(wait.step, answer, now),
+        };
+        if !waiting {
+            return Verdict::Pass;
+        }
+        let step = &mut self.steps[wait.step];
+        step.reported.waited = true;
+        // The task had only queued the change, or the resource was ahead of the task.
+        step.result.take_if(|result| *result == Outcome::Succeeded);
+        self.verdict(wait.step, sighting.harm, now)
+    }
+
+    /// Whether a client that is known to be waiting is cut now.
+    pub fn verdict(&mut self, key: StepKey, harm: Harm, now: Instant) -> Verdict {
+        let Some(limit) = self.limit(key, now).filter(|limit| limit.is_spent(now)) else {
+            return Verdict::Pass;
+        };
+        let step = &mut self.steps[key];
+        if harm == Harm::None || step.remedy.force == Some(true) {
+            return Verdict::Cut(limit);
+        }
+        if !std::mem::replace(&mut step.reported.overdue, true) {
+            self.events.push(Event::Overdue(self.expiry(key, limit)));
+        }
+        Verdict::Pass
+    }
+
+    /// Ends a step because a client waiting for it is being cut. Its task keeps the deadline; any
+    /// other request of the caller's is a new attempt.
+    pub fn cut(&mut self, key: StepKey, limit: Limit, now: Instant) -> Expiry {
+        let expiry = self.expiry(key, limit);
+        let step = &mut self.steps[key];
+        step.reported.cut |= limit.extent != Extent::Silence;
+        step.result = Some(Outcome::Cut);
+        step.last_seen = now;
+        step.followed = false;
+        let operation = step.operation;
+        if matches!(step.handle, Some(Handle::Topic { .. })) && !step.is_read() {
+            self.drop_handle(key);
+        }
+        self.drop_slot(key);
+        self.operations[operation].pause.end(key, now);
+        self.cut_operation(operation, now);
+        self.close_step(key);
+        expiry
+    }
+
+    /// The client hung up on a poll, or has not polled for a long time.
+    pub fn give_up(&mut self, key: StepKey, at: Instant) {
+        let early = self.limit(key, at).is_none_or(|limit| !limit.is_spent(at));
+        let step = &mut self.steps[key];
+        if early && step.result.is_none() && !step.is_read() && !step.reported.gave_up {
+            let summary = step.summary(&self.operations[step.operation]);
+            self.events
+                .push(Event::GaveUp { summary, after: at.saturating_duration_since(step.started) });
+        }
+        step.reported.gave_up = true;
+    }
+
+    /// The latest step on a resource, unless its inferred operation has ended.
+    pub(super) fn latest_step(&self, visit: &Visit, resource: &str) -> Option<StepKey> {
+        let key = *self.index.get(&visit.scope.key("resource", resource))?;
+        let operation = self.steps[key].operation;
+        let current = match visit.named {
+            Some(named) => operation == named,
+            None => self.operations[operation].standing == Standing::Open,
+        };
+        current.then_some(key)
+    }
+
+    pub(super) fn conclude(&mut self, key: StepKey, result: Outcome, now: Instant) {
+        let step = &mut self.steps[key];
+        if step.result != Some(Outcome::Cut) {
+            step.result = Some(result);
+        }
+        step.last_result = now;
+        step.chain = None;
+        self.operations[step.operation].pause.end(key, now);
+    }
+
+    fn finish(&mut self, wait: Wait, result: Outcome, now: Instant) -> Verdict {
+        // The resource can reach its state while the task still runs, as in a reboot.
+        if wait.via == Via::Handle {
+            self.drop_handle(wait.step);
+        }
+        if wait.via == Via::Resource || result == Outcome::Failed {
+            self.steps[wait.step].followed = false;
+        }
+        self.conclude(wait.step, result, now);
+        Verdict::Pass
+    }
+
+    /// Whether the client has seen this answer and asked again, or has kept asking for too long.
+    fn is_polled_past(&mut self, key: StepKey, answer: Digest, now: Instant) -> bool {
+        let step = &mut self.steps[key];
+        let operation = &self.operations[step.operation];
+        if let Some(name) = operation.name.as_ref().filter(|_| step.is_read()) {
+            step.clean_up = name.clean_up;
+            let interrupted = name.last_mutation.max(name.last_cut.filter(|_| !step.reported.cut));
+            step.chain.take_if(|chain| Some(chain.began) < interrupted);
+        }
+        let overdue =
+            step.limit(operation, now).is_some_and(|limit| now >= limit.deadline + OVERDUE);
+        let chain = step.chain.get_or_insert(Chain { began: now, answer, answer_since: now });
+        if chain.answer != answer {
+            (chain.answer, chain.answer_since) = (answer, now);
+        }
+        now >= chain.answer_since + POLLED_PAST || (overdue && now >= chain.began + POLLED_PAST)
+    }
+
+    fn expiry(&self, key: StepKey, limit: Limit) -> Expiry {
+        let step = &self.steps[key];
+        Expiry {
+            summary: self.summary(key),
+            limit,
+            last_state: step.last_state.clone(),
+            task: step.task().cloned(),
+            on_expiry: step.remedy.on_expiry,
+            repeat: step.reported.cut,
+        }
+    }
+}
