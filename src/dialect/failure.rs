@@ -1,0 +1,196 @@
+//! Every error that the proxy makes, and its one-line message.
+
+use std::fmt;
+
+use super::{Profile, Request};
+use crate::engine::{Expiry, Limit, OperationId, Summary, printable};
+
+/// An error for the client. [`Failure::message`] words it; the dialect gives it its form.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub cause: Cause,
+    clauses: Vec<String>,
+    /// The step or operation that it ends, if any.
+    pub summary: Option<Box<Summary>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A wait's budget is spent.
+    Cut,
+    /// The same cut, for a client that has asked again.
+    CutAgain,
+    /// A request was not sent, because its run or named operation is spent.
+    Refused,
+    /// The upstream did not answer in time.
+    Silence,
+    Upstream(FaultKind),
+    /// The request itself is at fault.
+    Invalid,
+}
+
+/// Why a request got no usable reply.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub kind: FaultKind,
+    detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    Connect,
+    /// A certificate or a protocol that no retry will change.
+    Tls,
+    /// The connection broke before the reply was whole.
+    Reset,
+    /// A status that stands for no answer, such as 503 or 599.
+    Status,
+    RedirectLoop,
+    /// The upstream's URL is wrong.
+    Misdirected,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, clause: impl Into<String>) -> Self {
+        Self { cause, clauses: vec![clause.into()], summary: None }
+    }
+
+    /// `shutdown of VM 1301 exceeded its 3m budget (rule 1); last state: running`
+    pub fn cut(expiry: &Expiry, request: &Request, fault: Option<&Fault>) -> Self {
+        let cause = if expiry.repeat { Cause::CutAgain } else { Cause::Cut };
+        let mut failure = Self::new(
+            cause,
+            format!("{} {}", subject(Some(&expiry.summary), request), expiry.limit),
+        );
+        failure
+            .clauses
+            .extend(expiry.last_state.iter().map(|state| format!("last state: {state}")));
+        failure.last_fault(fault).about(Some(expiry.summary.clone()))
+    }
+
+    pub fn refused(expiry: &Expiry, request: &Request) -> Self {
+        let what = subject(Some(&expiry.summary), request);
+        Self::new(
+            Cause::Refused,
+            format!("{what} was not sent: the work it belongs to {}", expiry.limit),
+        )
+        .about(Some(expiry.summary.clone()))
+    }
+
+    pub fn silence(
+        limit: Limit,
+        summary: Option<Summary>,
+        request: &Request,
+        fault: Option<&Fault>,
+    ) -> Self {
+        let what = subject(summary.as_ref(), request);
+        Self::new(Cause::Silence, format!("{what} {limit}")).last_fault(fault).about(summary)
+    }
+
+    pub fn fault(fault: &Fault, summary: Option<Summary>, request: &Request) -> Self {
+        let what = subject(summary.as_ref(), request);
+        Self::new(Cause::Upstream(fault.kind), format!("{what} failed: {fault}")).about(summary)
+    }
+
+    #[must_use]
+    pub fn and(mut self, clause: impl Into<String>) -> Self {
+        self.clauses.push(clause.into());
+        self
+    }
+
+    /// One line of ASCII, with none of the phrases that this API's clients would misread.
+    pub fn message(&self, profile: &Profile, operation: Option<&OperationId>) -> String {
+        let mut message = format!("deadlined: {}", printable(&self.clauses.join("; "), 1200));
+        if let Some(id) = self.summary.as_ref().map(|summary| &summary.operation).or(operation) {
+            message.push_str("; operation ");
+            message.push_str(id.as_str().trim());
+        }
+        defuse(message, profile.phrases)
+    }
+
+    fn last_fault(mut self, fault: Option<&Fault>) -> Self {
+        self.clauses.extend(fault.map(|fault| format!("last fault: {fault}")));
+        self
+    }
+
+    fn about(mut self, summary: Option<Summary>) -> Self {
+        self.summary = summary.map(Box::new);
+        self
+    }
+}
+
+/// The step if there is one, and the request otherwise.
+fn subject(summary: Option<&Summary>, request: &Request) -> String {
+    match summary.and_then(|summary| summary.action.zip(summary.resource.as_ref())) {
+        Some((action, resource)) => format!("{action} of {}", resource.label()),
+        None => request.describe(),
+    }
+}
+
+/// Hyphenates each phrase, in any case, so that a person can read it and no client matches it.
+fn defuse(message: String, phrases: &[&str]) -> String {
+    let lower = message.to_ascii_lowercase();
+    let mut chars: Vec<char> = message.chars().collect();
+    for phrase in phrases.iter().map(|phrase| phrase.to_ascii_lowercase()) {
+        for start in (0..lower.len()).filter(|&start| lower[start..].starts_with(&phrase)) {
+            let separators = chars[start..start + phrase.len()]
+                .iter_mut()
+                .filter(|c| !c.is_ascii_alphanumeric());
+            separators.for_each(|c| *c = '-');
+        }
+    }
+    chars.into_iter().collect()
+}
+
+impl Cause {
+    /// The `error` of a `Proxy-Status` header (RFC 9209).
+    pub fn proxy_status(self) -> &'static str {
+        match self {
+            Self::Cut | Self::CutAgain | Self::Silence => "http_response_timeout",
+            Self::Refused => "http_request_denied",
+            Self::Invalid => "http_request_error",
+            Self::Upstream(FaultKind::Connect | FaultKind::Status) => "destination_unavailable",
+            Self::Upstream(FaultKind::Tls) => "tls_protocol_error",
+            Self::Upstream(FaultKind::Reset) => "connection_terminated",
+            Self::Upstream(FaultKind::RedirectLoop) => "proxy_loop_detected",
+            Self::Upstream(FaultKind::Misdirected) => "proxy_configuration_error",
+        }
+    }
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, detail: impl fmt::Display) -> Self {
+        Self { kind, detail: printable(&detail.to_string(), 700) }
+    }
+
+    pub fn status(status: http::StatusCode) -> Self {
+        Self::new(
+            FaultKind::Status,
+            format_args!("the upstream answered with status {}", status.as_u16()),
+        )
+    }
+}
+
+impl FaultKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::Reset => "reset",
+            Self::Status => "status",
+            Self::RedirectLoop => "redirect_loop",
+            Self::Misdirected => "misdirected",
+        }
+    }
+
+    /// Whether trying again can help.
+    pub fn is_transient(self) -> bool {
+        !matches!(self, Self::Tls | Self::Misdirected)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)
+    }
+}

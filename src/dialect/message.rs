@@ -1,0 +1,90 @@
+//! Requests and replies as dialects see them.
+
+use bytes::Bytes;
+use http::header::{AsHeaderName, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE, USER_AGENT};
+use http::{Method, StatusCode, request, response};
+
+use crate::engine::printable;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub head: request::Parts,
+    /// `None` while the body is a stream that nobody reads.
+    pub body: Option<Bytes>,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub head: response::Parts,
+    /// `None` unless the dialect asked for it and it is within the limit.
+    pub body: Option<Bytes>,
+}
+
+impl Request {
+    pub fn path(&self) -> &str {
+        self.head.uri.path()
+    }
+
+    pub fn query(&self) -> &str {
+        self.head.uri.query().unwrap_or("")
+    }
+
+    /// The path and the query.
+    pub fn target(&self) -> &str {
+        self.head.uri.path_and_query().map_or("/", |target| target.as_str())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.body.as_deref().unwrap_or_default()
+    }
+
+    /// A header's first value, or the empty string.
+    pub fn header(&self, name: impl AsHeaderName) -> &str {
+        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
+    }
+
+    pub fn user_agent(&self) -> &str {
+        self.header(USER_AGENT)
+    }
+
+    pub fn is_read(&self) -> bool {
+        matches!(self.head.method, Method::GET | Method::HEAD | Method::OPTIONS)
+    }
+
+    pub fn is_upgrade(&self) -> bool {
+        self.head.headers.contains_key(UPGRADE)
+    }
+
+    /// Replaces the body, and frames it by its length.
+    pub fn set_body(&mut self, body: Bytes) {
+        self.head.headers.remove(TRANSFER_ENCODING);
+        self.head.headers.insert(CONTENT_LENGTH, body.len().into());
+        self.body = Some(body);
+    }
+
+    /// For messages and logs, so without the query, which can hold a ticket.
+    pub fn describe(&self) -> String {
+        printable(&format!("{} {}", self.head.method, self.path()), 240)
+    }
+}
+
+impl From<http::Request<Bytes>> for Request {
+    fn from(request: http::Request<Bytes>) -> Self {
+        let (head, body) = request.into_parts();
+        Self { head, body: Some(body) }
+    }
+}
+
+impl Reply {
+    pub fn status(&self) -> StatusCode {
+        self.head.status
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.body.as_deref().unwrap_or_default()
+    }
+
+    pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Option<T> {
+        serde_json::from_slice(self.bytes()).ok()
+    }
+}

@@ -1,0 +1,130 @@
+//! What the proxy knows of each API: how to read its traffic, how to refuse, how to cancel.
+//!
+//! A dialect does no I/O and reads no clock. For each request it returns an [`Exchange`], a small
+//! state machine that the proxy drives. The rules that all APIs share are written once, in
+//! [`poll`] and [`mutation`].
+
+mod exchange;
+mod failure;
+mod lapsing;
+mod message;
+pub mod mutation;
+pub mod poll;
+#[cfg(test)]
+mod testing;
+
+mod http;
+mod proxmox;
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ::http::{Response, StatusCode};
+use bytes::Bytes;
+
+pub use self::exchange::{Context, Errand, Exchange, Forward, Intake, Next, Traffic, Transit};
+pub use self::failure::{Cause, Failure, Fault, FaultKind};
+pub use self::message::{Reply, Request};
+use crate::engine::Action;
+
+/// Every dialect. A new API is a folder and a line here.
+pub static PROFILES: &[&Profile] = &[&proxmox::PROFILE, &http::PROFILE];
+
+pub trait Dialect: Send + Sync {
+    /// Who the request claims to be. `None` where the upstream would not check the claim.
+    fn credentials<'r>(&self, request: &'r Request) -> Option<Credentials<'r>>;
+
+    /// Whether the request's body is needed to tell what the request is.
+    fn intake(&self, _request: &Request) -> Intake {
+        Intake::Stream
+    }
+
+    fn exchange(self: Arc<Self>, cx: &mut Context<'_>) -> Box<dyn Exchange>;
+
+    /// The reply that stops this client and shows it `message`.
+    fn error(&self, request: &Request, cause: Cause, message: &str) -> Response<Bytes>;
+
+    /// The environment that points this API's clients at the proxy.
+    fn variables(&self, _endpoint: &Endpoint<'_>) -> Vec<Variable> {
+        Vec::new()
+    }
+}
+
+/// The fixed facts of an API.
+pub struct Profile {
+    /// Its `kind:` in the config.
+    pub kind: &'static str,
+    pub build: fn() -> Arc<dyn Dialect>,
+    /// Every action that a rule can match.
+    pub actions: &'static [Action],
+    /// A path that clients add themselves, and that users may leave on the upstream's URL.
+    pub api_root: &'static str,
+    /// How long its clients may pause between polls.
+    pub silence: Duration,
+    /// How long a connection may have been idle and still carry a read.
+    pub idle_for_reads: Duration,
+    /// The same for a mutation, whose outcome is unknown if the server closes at that moment.
+    pub idle_for_mutations: Duration,
+    /// Whether the server refuses chunked request bodies.
+    pub needs_length: bool,
+    pub standing: fn(StatusCode) -> Standing,
+    /// Text that some client reads as "gone", "done" or "try again". No error may contain it.
+    pub phrases: &'static [&'static str],
+}
+
+/// What a reply's status says about the request that got it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// The API answered, for better or worse, so it knows who asked.
+    Accepted,
+    /// Turned away with no sign that the credential is good.
+    Rejected,
+    /// The API was not reached. Worth retrying for a poll.
+    Unavailable,
+    /// A hop lost the API's answer. Worth retrying for a poll; a mutation may have run.
+    Lost,
+    /// Like `Lost`, but so brief that any read is worth retrying.
+    Glitch,
+}
+
+pub struct Credentials<'r> {
+    /// The part that outlasts a renewal, such as the user of a ticket.
+    pub identity: Cow<'r, [u8]>,
+    pub credential: &'r [u8],
+}
+
+/// Where clients reach one listener.
+pub struct Endpoint<'a> {
+    /// `https://127.0.0.1:8006`
+    pub url: &'a str,
+    pub host: &'a str,
+    pub port: u16,
+    /// The proxy's own CA, if the listener uses it.
+    pub ca_file: Option<&'a Path>,
+}
+
+pub struct Variable {
+    pub name: &'static str,
+    pub value: String,
+    /// The clients that read it.
+    pub clients: &'static str,
+}
+
+impl Standing {
+    /// What a status means anywhere in HTTP.
+    pub fn of(status: StatusCode) -> Self {
+        match status.as_u16() {
+            401 | 407 | 301..=303 | 307 | 308 => Self::Rejected,
+            502 | 503 => Self::Unavailable,
+            _ => Self::Accepted,
+        }
+    }
+}
+
+impl Profile {
+    pub fn find(kind: &str) -> Option<&'static Self> {
+        PROFILES.iter().copied().find(|profile| profile.kind == kind)
+    }
+}

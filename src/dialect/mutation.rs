@@ -1,0 +1,103 @@
+//! Mutations: sent at most once, seen through to the reply, and honest when none comes.
+
+use std::time::Instant;
+
+use super::{Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Standing, Traffic};
+use crate::engine::{Begun, Intent, Limit, Started, StepKey, Summary};
+
+/// As an [`Exchange`], a mutation that belongs to no step. A dialect wraps it to track one.
+pub struct Mutation {
+    pub begun: Option<Begun>,
+    arrived: Instant,
+}
+
+impl Mutation {
+    pub fn untracked(cx: &Context<'_>) -> Self {
+        Self { begun: None, arrived: cx.now }
+    }
+
+    /// Places it in an operation, and says how to send it.
+    pub fn begin(&mut self, intent: Intent, cx: &mut Context<'_>) -> Result<Forward, Failure> {
+        let begun = cx
+            .engine
+            .begin(cx.visit, intent, cx.now)
+            .map_err(|expiry| Failure::refused(&expiry, cx.request))?;
+        *self = Self { begun: Some(begun), arrived: cx.now };
+        let traffic = if begun.further { Traffic::FurtherStep } else { Traffic::Mutation };
+        Ok(Forward { traffic, reply: Intake::Inspect, rewritten: None })
+    }
+
+    /// Tells the engine what an accepted reply says.
+    pub fn confirm(&self, started: Started<'_>, cx: &mut Context<'_>) -> Option<StepKey> {
+        let step = self.begun?.step;
+        cx.engine.confirm(cx.visit, step, self.sent(cx), started, cx.now);
+        Some(step)
+    }
+
+    /// An upload that makes progress keeps moving this, so it has no budget of its own.
+    fn sent(&self, cx: &Context<'_>) -> Instant {
+        cx.transit.sent.unwrap_or(self.arrived)
+    }
+
+    /// Its operation's limit, but no less than the `read` budget from when it was sent.
+    fn limit(&self, cx: &Context<'_>) -> Limit {
+        let least = Limit::on_silence(self.sent(cx), cx.engine.budgets().read, "budgets.read");
+        let whole = match self.begun {
+            Some(begun) => cx.engine.limit(begun.step, cx.now),
+            None => cx.engine.named_limit(cx.visit, cx.now),
+        };
+        whole.filter(|whole| whole.deadline > least.deadline).unwrap_or(least)
+    }
+
+    fn unanswered(&self, failure: Failure, cx: &mut Context<'_>) -> Next {
+        if cx.transit.sent.is_none() {
+            return Next::Fail(failure.and("the request was not sent"));
+        }
+        if let Some(begun) = self.begun {
+            cx.engine.lose(begun.step, cx.now);
+        }
+        Next::Fail(failure.and(
+            "the request was sent once and its outcome is unknown: check before you repeat it",
+        ))
+    }
+
+    fn summary(&self, cx: &Context<'_>) -> Option<Summary> {
+        self.begun.map(|begun| cx.engine.summary(begun.step))
+    }
+}
+
+impl Exchange for Mutation {
+    fn start(&mut self, _: &mut Context<'_>) -> Next {
+        Next::forward(Traffic::Mutation, Intake::Stream)
+    }
+
+    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
+        match cx.standing(reply) {
+            // Passed on, such a status makes some clients send the mutation again.
+            Standing::Lost | Standing::Glitch => self.fault(Fault::status(reply.status()), cx),
+            _ => Next::Deliver,
+        }
+    }
+
+    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
+        self.unanswered(Failure::fault(&fault, self.summary(cx), cx.request), cx)
+    }
+
+    fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
+        Some(self.limit(cx).deadline)
+    }
+
+    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        let failure = Failure::silence(
+            self.limit(cx),
+            self.summary(cx),
+            cx.request,
+            cx.transit.fault.as_ref(),
+        );
+        self.unanswered(failure, cx)
+    }
+
+    fn outlives_client(&self) -> bool {
+        true
+    }
+}

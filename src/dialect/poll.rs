@@ -1,0 +1,211 @@
+//! Reads and polls: the truth comes first, faults are ridden out, and nothing hangs.
+
+use std::time::Instant;
+
+use super::{Context, Exchange, Failure, Fault, FaultKind, Intake, Next, Reply, Standing, Traffic};
+use crate::engine::{
+    Action, Digest, Effect, Expiry, Intent, Limit, Progress, Resource, Sighting, Target, Verdict,
+    Wait, Work,
+};
+
+/// What one API knows about one kind of poll.
+pub trait Probe: Send + 'static {
+    /// How it is retried while it belongs to no step.
+    const UNTRACKED: Traffic;
+
+    fn sight(&self, reply: &Reply, wait: Option<Wait>, cx: &Context<'_>) -> Sighting;
+
+    /// Opens a step for a poll that had none, and whose answer is not final.
+    fn adopt(&self, sighting: &Sighting, cx: &mut Context<'_>) -> Option<Wait>;
+
+    /// Says what becomes of the task, and sees to it.
+    fn after_cut(
+        &self,
+        _wait: Wait,
+        _expiry: &Expiry,
+        failure: Failure,
+        _cx: &mut Context<'_>,
+    ) -> Failure {
+        failure
+    }
+}
+
+/// A request that may be a wait.
+pub struct Poll<P> {
+    probe: P,
+    wait: Option<Wait>,
+    read: Read,
+}
+
+/// A request that is no wait. It passes after any expiry.
+pub struct Read {
+    arrived: Instant,
+}
+
+/// Any read within a named operation, which is a wait once it is being repeated.
+pub struct Repeated;
+
+/// The exchange for a read that the dialect knows nothing about.
+pub fn read(cx: &mut Context<'_>) -> Box<dyn Exchange> {
+    if cx.visit.scope().is_named() && !cx.request.is_upgrade() {
+        Poll::boxed(Repeated, Repeated::join(cx), cx)
+    } else {
+        Box::new(Read::new(cx))
+    }
+}
+
+impl<P: Probe> Poll<P> {
+    pub fn boxed(probe: P, wait: Option<Wait>, cx: &Context<'_>) -> Box<dyn Exchange> {
+        Box::new(Self { probe, wait, read: Read::new(cx) })
+    }
+
+    fn limit(&self, cx: &Context<'_>) -> Option<(Wait, Limit)> {
+        let wait = self.wait?;
+        Some((wait, cx.engine.limit(wait.step, cx.now)?))
+    }
+
+    fn cut(&self, wait: Wait, limit: Limit, fault: Option<&Fault>, cx: &mut Context<'_>) -> Next {
+        let expiry = cx.engine.cut(wait.step, limit, cx.now);
+        let failure = Failure::cut(&expiry, cx.request, fault);
+        Next::Fail(self.probe.after_cut(wait, &expiry, failure, cx))
+    }
+}
+
+impl<P: Probe> Exchange for Poll<P> {
+    fn start(&mut self, _: &mut Context<'_>) -> Next {
+        Next::forward(
+            if self.wait.is_some() { Traffic::Poll } else { P::UNTRACKED },
+            Intake::Inspect,
+        )
+    }
+
+    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
+        if cx.standing(reply) != Standing::Accepted || reply.body.is_none() {
+            return Next::Deliver;
+        }
+        let sighting = self.probe.sight(reply, self.wait, cx);
+        if self.wait.is_none()
+            && !matches!(sighting.progress, Progress::Succeeded | Progress::Failed)
+        {
+            self.wait = self.probe.adopt(&sighting, cx);
+        }
+        match self.wait.map(|wait| (wait, cx.engine.observe(wait, &sighting, cx.now))) {
+            Some((wait, Verdict::Cut(limit))) => self.cut(wait, limit, None, cx),
+            _ => Next::Deliver,
+        }
+    }
+
+    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
+        match self.wait {
+            Some(wait) if fault.kind.is_transient() => {
+                let outage = Limit::on_silence(
+                    self.read.arrived,
+                    cx.engine.budgets().outage,
+                    "budgets.outage",
+                );
+                let spent =
+                    cx.engine.limit(wait.step, cx.now).filter(|limit| limit.is_spent(cx.now));
+                self.cut(wait, spent.unwrap_or(outage), Some(&fault), cx)
+            }
+            _ => self.read.fault(fault, cx),
+        }
+    }
+
+    fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
+        match self.limit(cx) {
+            Some((_, limit)) => {
+                Some(limit.deadline.max(self.read.arrived) + cx.engine.budgets().grace)
+            }
+            None => self.read.wake_at(cx),
+        }
+    }
+
+    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        match self.limit(cx) {
+            Some((wait, limit)) => {
+                let silent = Fault::new(FaultKind::Reset, "the upstream did not answer");
+                self.cut(wait, limit, Some(cx.transit.fault.as_ref().unwrap_or(&silent)), cx)
+            }
+            None => self.read.timer(cx),
+        }
+    }
+
+    fn hung_up(&mut self, cx: &mut Context<'_>) {
+        if let Some(wait) = self.wait {
+            cx.engine.give_up(wait.step, cx.now);
+        }
+    }
+}
+
+impl Read {
+    pub fn new(cx: &Context<'_>) -> Self {
+        Self { arrived: cx.now }
+    }
+
+    /// Its named operation's limit, unless that was spent before it came.
+    fn named_limit(&self, cx: &Context<'_>) -> Option<Limit> {
+        cx.engine.named_limit(cx.visit, cx.now).filter(|limit| !limit.is_spent(self.arrived))
+    }
+
+    fn own_limit(&self, cx: &Context<'_>) -> Limit {
+        Limit::on_silence(self.arrived, cx.engine.budgets().read, "budgets.read")
+    }
+}
+
+impl Exchange for Read {
+    fn start(&mut self, _: &mut Context<'_>) -> Next {
+        Next::forward(Traffic::Read, Intake::Stream)
+    }
+
+    fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
+        Some(match self.named_limit(cx) {
+            Some(limit) => limit.deadline + cx.engine.budgets().grace,
+            None => self.own_limit(cx).deadline,
+        })
+    }
+
+    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        let fault = cx.transit.fault.as_ref();
+        Next::Fail(match self.named_limit(cx).and_then(|_| cx.engine.cut_named(cx.visit, cx.now)) {
+            Some(expiry) => Failure::cut(&expiry, cx.request, fault),
+            None => Failure::silence(self.own_limit(cx), None, cx.request, fault),
+        })
+    }
+}
+
+impl Repeated {
+    pub fn join(cx: &mut Context<'_>) -> Option<Wait> {
+        cx.visit
+            .scope()
+            .is_named()
+            .then(|| cx.engine.join(cx.visit, Target::Topic(cx.request.target())))?
+    }
+
+    /// Remembers the read, so that its repeats are known as such.
+    pub fn adopt_as(resource: Resource, cx: &mut Context<'_>) -> Option<Wait> {
+        let intent =
+            Intent { resource, action: Action::POLL, effect: Effect::Modify, work: Work::Repeated };
+        let named = cx.visit.scope().is_named();
+        named.then(|| cx.engine.adopt(cx.visit, intent, Target::Topic(cx.request.target()), cx.now))
+    }
+}
+
+impl Probe for Repeated {
+    const UNTRACKED: Traffic = Traffic::Read;
+
+    fn sight(&self, reply: &Reply, _: Option<Wait>, _: &Context<'_>) -> Sighting {
+        unclear(reply)
+    }
+
+    fn adopt(&self, _: &Sighting, cx: &mut Context<'_>) -> Option<Wait> {
+        let path = cx.request.path();
+        Self::adopt_as(Resource::new(path, path), cx)
+    }
+}
+
+/// A reply of which the dialect can only tell whether it is the same as the last.
+pub fn unclear(reply: &Reply) -> Sighting {
+    let status = reply.status();
+    let answer = Digest::PUBLIC.with(&[status.as_str().as_bytes(), reply.bytes()]);
+    Sighting::new(Progress::Unclear(answer), format!("answered with status {}", status.as_u16()))
+}

@@ -1,0 +1,115 @@
+//! Proxmox VE: tasks named by a UPID, and the waits that are not task polls.
+
+mod auth;
+mod change;
+mod error;
+mod force_off;
+mod params;
+mod repeat;
+mod route;
+mod stop;
+#[cfg(test)]
+mod tests;
+mod upid;
+mod waits;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+
+use self::change::Change;
+use self::repeat::Repeats;
+use self::route::{Path, Route};
+use self::stop::Stops;
+use super::mutation::Mutation;
+use super::poll::{self, Read};
+use super::{
+    Cause, Context, Credentials, Dialect, Endpoint, Exchange, Intake, Profile, Request, Standing,
+    Variable,
+};
+
+pub static PROFILE: Profile = Profile {
+    kind: "proxmox",
+    build: || Arc::new(Proxmox::default()),
+    actions: route::ACTIONS,
+    api_root: "/api2/json",
+    silence: Duration::from_secs(25),
+    // pveproxy closes a connection after 5 s of idleness.
+    idle_for_reads: Duration::from_secs(3),
+    idle_for_mutations: Duration::ZERO,
+    needs_length: true,
+    standing,
+    phrases: error::PHRASES,
+};
+
+#[derive(Default)]
+struct Proxmox {
+    repeats: Repeats,
+    stops: Arc<Stops>,
+}
+
+impl Dialect for Proxmox {
+    fn credentials<'r>(&self, request: &'r Request) -> Option<Credentials<'r>> {
+        Path::of(request).needs_login().then(|| auth::credentials(request))?
+    }
+
+    fn intake(&self, request: &Request) -> Intake {
+        if request.path().ends_with("/upload") { Intake::Stream } else { Intake::Inspect }
+    }
+
+    fn exchange(self: Arc<Self>, cx: &mut Context<'_>) -> Box<dyn Exchange> {
+        let path = Path::of(cx.request);
+        match path.route(cx.request) {
+            Route::Task(upid) => waits::task(self, upid, cx),
+            Route::Status(guest) => {
+                self.repeats.forget(guest, cx);
+                waits::status(self, guest, cx)
+            }
+            Route::Agent(guest) => waits::agent(guest, cx),
+            Route::Config(guest) => {
+                self.repeats.forget(guest, cx);
+                poll::read(cx)
+            }
+            Route::Read => poll::read(cx),
+            Route::Stream => Box::new(Read::new(cx)),
+            Route::Change(plan) => Box::new(Change::new(self, plan, cx)),
+            Route::Command => Box::new(Mutation::untracked(cx)),
+        }
+    }
+
+    fn error(&self, request: &Request, _: Cause, message: &str) -> Response<Bytes> {
+        error::reply(request, message)
+    }
+
+    fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {
+        let variable = |name, value, clients| Variable { name, value, clients };
+        let api = format!("{}{}", endpoint.url, PROFILE.api_root);
+        let mut variables = vec![
+            variable("PROXMOX_VE_ENDPOINT", format!("{}/", endpoint.url), "bpg, Pulumi"),
+            variable("PM_API_URL", api.clone(), "Telmate"),
+            variable("PROXMOX_URL", api, "Packer"),
+            variable("PROXMOX_HOST", endpoint.host.to_owned(), "Ansible"),
+            variable("PROXMOX_PORT", endpoint.port.to_string(), "Ansible"),
+        ];
+        variables.extend(
+            endpoint
+                .ca_file
+                .map(|ca| variable("PROXMOX_CA_PATH", ca.display().to_string(), "Ansible")),
+        );
+        variables
+    }
+}
+
+fn standing(status: StatusCode) -> Standing {
+    match status.as_u16() {
+        // pveproxy checks the framing before the credential.
+        501 | 506 => Standing::Rejected,
+        // The 59x come from its hop to pvedaemon or to another node.
+        595 => Standing::Unavailable,
+        596..=598 => Standing::Lost,
+        599 => Standing::Glitch,
+        _ => Standing::of(status),
+    }
+}

@@ -1,0 +1,292 @@
+//! What a request is, going by its method and path.
+
+use std::borrow::Cow;
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
+
+use super::params;
+use crate::dialect::Request;
+use crate::engine::{Action, Effect, Intent, Resource, Work};
+
+macro_rules! actions {
+    ($($constant:ident = $name:literal,)*) => {
+        $(pub const $constant: Action = Action($name);)*
+        pub const ACTIONS: &[Action] = &[$($constant,)* Action::POLL];
+    };
+}
+
+actions! {
+    CREATE = "create", RESTORE = "restore", CLONE = "clone", DESTROY = "destroy",
+    START = "start", STOP = "stop", SHUTDOWN = "shutdown", REBOOT = "reboot", RESET = "reset",
+    SUSPEND = "suspend", RESUME = "resume", HA = "ha", AGENT = "agent",
+    CONFIG = "config", RESIZE = "resize", MOVE = "move", MIGRATE = "migrate", TEMPLATE = "template",
+    SNAPSHOT = "snapshot", ROLLBACK = "rollback", DELETE_SNAPSHOT = "delete-snapshot",
+    UPLOAD = "upload", DOWNLOAD = "download", BACKUP = "backup", RELOAD = "reload", OTHER = "other",
+}
+
+/// A path as pveproxy reads it: percent-decoded as a whole, and with empty segments ignored.
+pub struct Path<'r>(Cow<'r, str>);
+
+pub enum Route<'p> {
+    /// A poll of this task's status.
+    Task(&'p str),
+    /// `status/current`
+    Status(Guest),
+    /// A request that clients repeat until the guest agent is up.
+    Agent(Guest),
+    /// A read of a guest's config.
+    Config(Guest),
+    Read,
+    /// A console, a download or a page of the web interface.
+    Stream,
+    Change(Plan),
+    /// A mutation that is no step: a login, a console ticket, a key press, a task's stop.
+    Command,
+}
+
+/// A mutation that is a step.
+pub struct Plan {
+    pub intent: Intent,
+    pub guest: Option<Guest>,
+    pub goal: Option<Goal>,
+}
+
+/// What a client waits to see in `status/current` after a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Running,
+    Stopped,
+    Unlocked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guest {
+    family: Family,
+    pub id: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Qemu,
+    Lxc,
+}
+
+impl<'r> Path<'r> {
+    pub fn of(request: &'r Request) -> Self {
+        Self(percent_decode_str(request.path()).decode_utf8_lossy())
+    }
+
+    /// pveproxy serves the rest to anyone, so a 200 there says nothing about the credential.
+    pub fn needs_login(&self) -> bool {
+        let mut segments = self.segments();
+        let [root, _, first, second] = std::array::from_fn(|_| segments.next());
+        root == Some("api2")
+            && !matches!((first, second), (Some("access"), Some("ticket" | "domains" | "openid")))
+    }
+
+    pub fn route(&self, request: &Request) -> Route<'_> {
+        let segments: SmallVec<[&str; 12]> = self.segments().collect();
+        match segments[..] {
+            ["api2", "json" | "extjs", ref rest @ ..] if request.is_read() => read(rest, request),
+            ["api2", "json" | "extjs", ref rest @ ..] => mutation(rest, request),
+            _ if request.is_read() => Route::Stream,
+            _ => Route::Command,
+        }
+    }
+
+    fn segments(&self) -> impl Iterator<Item = &str> {
+        self.0.split('/').filter(|segment| !segment.is_empty())
+    }
+}
+
+fn read<'p>(path: &[&'p str], request: &Request) -> Route<'p> {
+    let route = match *path {
+        _ if request.head.method != Method::GET => None,
+        ["nodes", _, "tasks", upid, "status"] => Some(Route::Task(upid)),
+        [.., "vncwebsocket" | "mtunnelwebsocket" | "download"] => Some(Route::Stream),
+        ["nodes", _, family, id, ref rest @ ..] => {
+            Guest::parse(family, id).and_then(|guest| match rest {
+                ["status", "current"] => Some(Route::Status(guest)),
+                ["agent", "network-get-interfaces"] => Some(Route::Agent(guest)),
+                ["config"] => Some(Route::Config(guest)),
+                _ => None,
+            })
+        }
+        _ => None,
+    };
+    route.unwrap_or(Route::Read)
+}
+
+fn mutation(path: &[&str], request: &Request) -> Route<'static> {
+    let method = &request.head.method;
+    let param = |name| params::get(request, name);
+    let (resource, action) = match *path {
+        ["access", "ticket" | "vncticket" | "openid", ..]
+        | ["nodes", _, "tasks", ..]
+        | [.., "vncproxy" | "termproxy" | "spiceproxy" | "vncshell" | "spiceshell"] => {
+            return Route::Command;
+        }
+        ["nodes", _, family @ ("qemu" | "lxc")] => {
+            let restores = param("archive").is_some() || params::is_set(request, "restore");
+            let guest = param("vmid").and_then(|id| Guest::parse(family, &id));
+            return guest.map_or(Route::Command, |guest| {
+                guest.plan(if restores { RESTORE } else { CREATE })
+            });
+        }
+        ["nodes", _, family @ ("qemu" | "lxc"), id, ref rest @ ..] => {
+            return Guest::parse(family, id)
+                .map_or(Route::Command, |guest| guest_mutation(guest, rest, request));
+        }
+        ["cluster", "ha", "resources", ref rest @ ..] => match ha_request(rest, request) {
+            Some(plan) => return Route::Change(plan),
+            None => (Resource::new("cluster/ha", "cluster/ha"), OTHER),
+        },
+        ["nodes", _, "storage", id, ref rest @ ..] => {
+            let action = match rest {
+                ["upload"] => UPLOAD,
+                ["download-url" | "oci-registry-pull"] => DOWNLOAD,
+                _ => OTHER,
+            };
+            (Resource::new(&format!("storage/{id}"), &format!("storage {id}")), action)
+        }
+        ["nodes", node, "vzdump"] => (node_resource(node, "vzdump"), BACKUP),
+        ["nodes", node, "network"] if method == Method::PUT => {
+            (node_resource(node, "network"), RELOAD)
+        }
+        ["nodes", node, area, ..] => (node_resource(node, area), OTHER),
+        ["cluster", "sdn"] => (Resource::new("cluster/sdn", "cluster/sdn"), RELOAD),
+        ["cluster", area, ..] | [area, ..] => {
+            let name = format!("cluster/{area}");
+            (Resource::new(&name, &name), OTHER)
+        }
+        [] => return Route::Command,
+    };
+    let action = if method == Method::DELETE { DESTROY } else { action };
+    Route::Change(Plan { intent: intent(resource, action), guest: None, goal: None })
+}
+
+fn guest_mutation(guest: Guest, path: &[&str], request: &Request) -> Route<'static> {
+    let method = &request.head.method;
+    let action = match *path {
+        [] if method == Method::DELETE => DESTROY,
+        ["agent", "ping"] => return Route::Agent(guest),
+        ["agent" | "sendkey" | "monitor" | "mtunnel", ..] => return Route::Command,
+        ["clone"] => {
+            // The task carries the source's id, but the operation is the new guest's.
+            let new = params::get(request, "newid").and_then(|id| Guest::new(guest.family, &id));
+            return new.map_or(Route::Command, |new| new.plan(CLONE));
+        }
+        ["status", verb] => [START, STOP, SHUTDOWN, REBOOT, RESET, SUSPEND, RESUME]
+            .into_iter()
+            .find(|a| a.0 == verb)
+            .unwrap_or(OTHER),
+        ["config" | "cloudinit" | "unlink" | "firewall", ..] => {
+            let mut plan = guest.step(CONFIG);
+            // Only `POST config` starts a task.
+            if !(method == Method::POST && path == ["config"]) {
+                plan.intent.work = Work::Immediate;
+            }
+            return Route::Change(plan);
+        }
+        ["resize"] => RESIZE,
+        ["move_disk" | "move_volume"] => MOVE,
+        ["migrate" | "remote_migrate"] => MIGRATE,
+        ["template"] => TEMPLATE,
+        ["snapshot"] => SNAPSHOT,
+        ["snapshot", _, "rollback"] => ROLLBACK,
+        ["snapshot", _] if method == Method::DELETE => DELETE_SNAPSHOT,
+        _ => OTHER,
+    };
+    guest.plan(action)
+}
+
+/// A request that the HA manager start or stop a guest.
+fn ha_request(path: &[&str], request: &Request) -> Option<Plan> {
+    let sid = match path {
+        [] => params::get(request, "sid")?,
+        [sid] => (*sid).to_owned(),
+        _ => return None,
+    };
+    let guest = match sid.split_once(':')? {
+        ("vm", id) => Guest::new(Family::Qemu, id),
+        ("ct", id) => Guest::new(Family::Lxc, id),
+        _ => None,
+    }?;
+    let mut plan = guest.step(HA);
+    match params::get(request, "state")?.as_str() {
+        "started" | "enabled" => plan.goal = Some(Goal::Running),
+        "stopped" | "disabled" => {
+            (plan.goal, plan.intent.effect) = (Some(Goal::Stopped), Effect::PowerOff)
+        }
+        _ => return None,
+    }
+    Some(plan)
+}
+
+pub fn node_resource(node: &str, area: &str) -> Resource {
+    Resource::new(&format!("node/{node}/{area}"), &format!("node {node} ({area})"))
+}
+
+pub fn effect(action: Action) -> Effect {
+    match action {
+        CREATE | RESTORE | CLONE | UPLOAD | DOWNLOAD => Effect::Create,
+        CONFIG | RESIZE => Effect::Configure,
+        SHUTDOWN | STOP => Effect::PowerOff,
+        DESTROY => Effect::Delete,
+        _ => Effect::Modify,
+    }
+}
+
+fn intent(resource: Resource, action: Action) -> Intent {
+    let work = match action {
+        STOP | DESTROY | ROLLBACK | DELETE_SNAPSHOT => Work::CleanUp,
+        HA | OTHER => Work::Immediate,
+        AGENT => Work::Observed,
+        _ => Work::Awaited,
+    };
+    Intent { resource, action, effect: effect(action), work }
+}
+
+impl Guest {
+    pub fn new(family: Family, id: &str) -> Option<Self> {
+        Some(Self { family, id: id.parse().ok()? })
+    }
+
+    fn parse(family: &str, id: &str) -> Option<Self> {
+        match family {
+            "qemu" => Self::new(Family::Qemu, id),
+            "lxc" => Self::new(Family::Lxc, id),
+            _ => None,
+        }
+    }
+
+    /// Without the node, which a migration changes.
+    pub fn name(self) -> String {
+        match self.family {
+            Family::Qemu => format!("qemu/{}", self.id),
+            Family::Lxc => format!("lxc/{}", self.id),
+        }
+    }
+
+    pub fn resource(self) -> Resource {
+        let noun = if self.family == Family::Qemu { "VM" } else { "container" };
+        Resource::new(&self.name(), &format!("{noun} {}", self.id))
+    }
+
+    pub fn step(self, action: Action) -> Plan {
+        let goal = match action {
+            START | REBOOT => Some(Goal::Running),
+            STOP | SHUTDOWN => Some(Goal::Stopped),
+            CREATE | RESTORE | CLONE => Some(Goal::Unlocked),
+            CONFIG if self.family == Family::Lxc => Some(Goal::Unlocked),
+            _ => None,
+        };
+        Plan { intent: intent(self.resource(), action), guest: Some(self), goal }
+    }
+
+    fn plan(self, action: Action) -> Route<'static> {
+        Route::Change(self.step(action))
+    }
+}

@@ -1,0 +1,145 @@
+//! Stopping a task whose client was cut, with the credential that started it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, COOKIE};
+use http::{HeaderName, HeaderValue};
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::route::Guest;
+use super::upid::{Stoppable, Upid};
+use crate::dialect::lapsing::Lapsing;
+use crate::dialect::{
+    Cause, Context, Errand, Exchange, Failure, Fault, Intake, Next, Reply, Request, Traffic,
+};
+use crate::engine::{Digest, OnExpiry};
+
+/// Proxmox answers within about 5 s, when it gives up on TERM and sends KILL.
+const PATIENCE: Duration = Duration::from_secs(15);
+const SEGMENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b':').remove(b'@').remove(b'-').remove(b'.').remove(b'_');
+
+/// What it takes to stop one task. It is kept only for a type that is safe to stop.
+pub struct Stop {
+    stoppable: Stoppable,
+    /// Taken by the first cut, so the stop is sent once and the credential is dropped.
+    order: Mutex<Option<Order>>,
+}
+
+struct Order {
+    path: String,
+    credentials: Vec<(HeaderName, HeaderValue)>,
+}
+
+/// The guests with a stop under way. Their next mutation waits, or it would meet the task's lock.
+#[derive(Default)]
+pub struct Stops(Mutex<Lapsing<()>>);
+
+struct Stopping {
+    stops: Arc<Stops>,
+    guest: Option<Guest>,
+    until: Instant,
+}
+
+impl Stop {
+    pub fn prepare(upid: Upid<'_>, request: &Request) -> Option<Self> {
+        let stoppable =
+            Some(upid.stoppable()).filter(|&stoppable| stoppable != Stoppable::Never)?;
+        let [node, task] =
+            [upid.node, upid.text].map(|segment| utf8_percent_encode(segment, SEGMENT));
+        let names = [AUTHORIZATION, COOKIE, HeaderName::from_static("csrfpreventiontoken")];
+        let credentials = request.head.headers.iter().filter(|(name, _)| names.contains(name));
+        // Copied, because a clone would keep the connection's whole read buffer alive.
+        let credentials = credentials
+            .filter_map(|(name, value)| {
+                Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+            })
+            .collect();
+        let order = Order { path: format!("/api2/json/nodes/{node}/tasks/{task}"), credentials };
+        Some(Self { stoppable, order: Mutex::new(Some(order)) })
+    }
+
+    pub fn is_wanted(&self, on_expiry: Option<OnExpiry>) -> bool {
+        match on_expiry {
+            Some(OnExpiry::Cancel) => true,
+            Some(OnExpiry::Leave) => false,
+            Some(OnExpiry::ForceOff) | None => self.stoppable == Stoppable::ByDefault,
+        }
+    }
+
+    /// The request that stops the task, the first time it is asked for.
+    pub fn take(&self) -> Option<Request> {
+        let Order { path, credentials } = self.order.lock().take()?;
+        let mut request = http::Request::delete(path).body(Bytes::new()).ok()?;
+        request.headers_mut().extend(credentials);
+        Some(request.into())
+    }
+}
+
+impl Stops {
+    pub fn send(self: &Arc<Self>, request: Request, guest: Option<Guest>, cx: &mut Context<'_>) {
+        let until = cx.now + PATIENCE;
+        if let Some(guest) = guest {
+            self.0.lock().insert(key(guest), (), until, cx.now);
+        }
+        cx.errands.push(Errand {
+            request,
+            exchange: Box::new(Stopping { stops: self.clone(), guest, until }),
+        });
+    }
+
+    pub fn is_stopping(&self, guest: Guest, now: Instant) -> bool {
+        self.0.lock().get(key(guest), now).is_some()
+    }
+}
+
+/// Whoever sends the next mutation meets the same lock, so the caller is not part of this.
+fn key(guest: Guest) -> Digest {
+    Digest::PUBLIC.with(&[&guest.id.to_le_bytes()])
+}
+
+impl Stopping {
+    fn failed(cause: Cause, why: impl std::fmt::Display, cx: &Context<'_>) -> Next {
+        Next::Fail(Failure::new(
+            cause,
+            format!("could not stop the task ({}): {why}", cx.request.describe()),
+        ))
+    }
+}
+
+impl Exchange for Stopping {
+    fn start(&mut self, _: &mut Context<'_>) -> Next {
+        Next::forward(Traffic::FurtherStep, Intake::Inspect)
+    }
+
+    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
+        if reply.status().is_success() {
+            Next::Deliver
+        } else {
+            self.fault(Fault::status(reply.status()), cx)
+        }
+    }
+
+    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
+        Self::failed(Cause::Upstream(fault.kind), fault, cx)
+    }
+
+    fn wake_at(&self, _: &Context<'_>) -> Option<Instant> {
+        Some(self.until)
+    }
+
+    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        Self::failed(Cause::Silence, "the upstream did not answer", cx)
+    }
+}
+
+impl Drop for Stopping {
+    fn drop(&mut self) {
+        if let Some(guest) = self.guest {
+            self.stops.0.lock().remove(key(guest));
+        }
+    }
+}
