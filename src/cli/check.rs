@@ -1,0 +1,53 @@
+//! `deadlined check`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::wiring;
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The config file.
+    #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+
+    /// Show which budgets a step gets, such as `pve qemu/1301 shutdown`.
+    #[arg(long, num_args = 3, value_names = ["UPSTREAM", "RESOURCE", "ACTION"])]
+    explain: Vec<String>,
+}
+
+impl Check {
+    pub fn run(self) -> anyhow::Result<()> {
+        let config = wiring::load(&self.config)?;
+        let wired = config.upstreams.iter().map(wiring::wire).collect::<Result<Vec<_>, _>>()?;
+        let mut out = std::io::stdout().lock();
+
+        if let [name, resource, action] = &self.explain[..] {
+            let names: Vec<_> = config.upstreams.iter().map(|upstream| &*upstream.name).collect();
+            let profile = wired[wiring::position("upstream", name, &names)?].profile;
+            let actions: Vec<_> = profile.actions.iter().map(|action| action.0).collect();
+            let action = profile.actions[wiring::position("action", action, &actions)?];
+            for line in config.budgets.explain(name, resource, action) {
+                writeln!(out, "{line}")?;
+            }
+            return Ok(());
+        }
+
+        writeln!(out, "{}: ok", self.config.display())?;
+        writeln!(
+            out,
+            "default budget: {}; rules: {}",
+            config.budgets.default,
+            config.budgets.rules.len()
+        )?;
+        for (upstream, wired) in config.upstreams.iter().zip(&wired) {
+            let (kind, origin) = (wired.profile.kind, wired.connector.origin());
+            writeln!(
+                out,
+                "{}: {kind} on {}, in front of {origin}",
+                upstream.name, upstream.listen
+            )?;
+        }
+        Ok(())
+    }
+}

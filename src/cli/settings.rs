@@ -1,0 +1,92 @@
+//! A config from a file, or from flags and their variables.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+use clap::builder::BoolishValueParser;
+
+use super::wiring;
+use crate::config::{Address, Admin, Config, ListenerTls, Located, LogFormat, UpstreamConfig};
+use crate::engine::{Budget, Budgets};
+use crate::tls::{Fingerprint, Trust};
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The config file, in place of --budget and the upstream's flags.
+    #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
+    #[arg(conflicts_with_all = ["budget", "proxmox", "listen", "ca_file", "fingerprint", "insecure"])]
+    config: Option<PathBuf>,
+
+    /// How long a whole operation may take, such as 10m.
+    #[arg(long, env = "DEADLINED_BUDGET", required_unless_present = "config")]
+    budget: Option<Budget>,
+
+    /// The Proxmox VE API, such as https://pve.example.com:8006.
+    // A string, because clap's error would repeat a URL with a password in it.
+    #[arg(long, env = "DEADLINED_PROXMOX", hide_env_values = true, value_name = "URL")]
+    #[arg(required_unless_present = "config")]
+    proxmox: Option<String>,
+
+    /// Where to listen for clients [default: 127.0.0.1:8006].
+    #[arg(long, env = "DEADLINED_LISTEN", value_name = "IP:PORT")]
+    listen: Option<Address>,
+
+    /// Trust this CA for the upstream. On a Proxmox node it is /etc/pve/pve-root-ca.pem.
+    #[arg(long, env = "DEADLINED_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// Trust the upstream certificate with this SHA-256. May be repeated.
+    #[arg(long, env = "DEADLINED_FINGERPRINT", value_name = "SHA256", value_delimiter = ',')]
+    fingerprint: Vec<Fingerprint>,
+
+    /// Do not check the upstream's certificate.
+    #[arg(long, env = "DEADLINED_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+
+    /// Where to serve /healthz and /metrics, or `off` [default: 127.0.0.1:9780].
+    #[arg(long, env = "DEADLINED_ADMIN", value_name = "IP:PORT")]
+    admin: Option<Admin>,
+
+    /// Where to keep the proxy's CA [default: ~/.local/state/deadlined].
+    #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+
+    /// The form of the log on standard error [default: text].
+    #[arg(long, env = "DEADLINED_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+impl Settings {
+    pub fn into_config(self) -> anyhow::Result<Config> {
+        let mut config = match &self.config {
+            Some(path) => wiring::load(path)?,
+            None => self.config_from_flags()?,
+        };
+        config.admin = self.admin.map_or(config.admin, |Admin(address)| address);
+        config.state_dir = self.state_dir.or(config.state_dir);
+        config.log_format = self.log_format.unwrap_or(config.log_format);
+        Ok(config)
+    }
+
+    fn config_from_flags(&self) -> anyhow::Result<Config> {
+        let budget = self.budget.context("--budget is missing")?;
+        let mut config =
+            Config::new(Budgets { default_setting: "--budget", ..Budgets::new(budget) });
+        let trust = Trust::choose(self.ca_file.clone(), self.fingerprint.clone(), self.insecure)
+            .context("keep only one of --ca-file, --fingerprint and --insecure")?;
+        let url = self.proxmox.as_deref().context("--proxmox is missing")?;
+        config.upstreams.push(UpstreamConfig {
+            name: "pve".into(),
+            kind: Located { value: "proxmox".into(), line: None },
+            listen: self
+                .listen
+                .map_or((Ipv4Addr::LOCALHOST, 8006).into(), |Address(address)| address),
+            url: url.parse().map_err(|why| anyhow!("--proxmox: {why}"))?,
+            trust,
+            server_name: None,
+            tls: ListenerTls::Issued { names: Vec::new() },
+        });
+        Ok(config)
+    }
+}

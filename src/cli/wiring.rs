@@ -1,0 +1,109 @@
+//! Joins a config to the dialects and the certificates. Binds nothing and writes nothing, so
+//! `check` finds what `serve` would.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use rustls::ServerConfig;
+use rustls::pki_types::ServerName;
+use wildmatch::WildMatch;
+
+use crate::config::{self, Config, ListenerTls, Located, UpstreamConfig, suggest};
+use crate::dialect::{PROFILES, Profile};
+use crate::proxy::Connector;
+use crate::tls::{self, Trust};
+
+/// An upstream with its files read.
+pub struct Wired {
+    pub profile: &'static Profile,
+    pub connector: Connector,
+    /// The listener's TLS, if it has a certificate of the user's.
+    pub own_tls: Option<ServerConfig>,
+}
+
+/// Reads a config file, and checks its names against the dialects.
+pub fn load(path: &Path) -> anyhow::Result<Config> {
+    let load = || Config::load(path).and_then(|config| check_rules(&config).map(|()| config));
+    load().with_context(|| path.display().to_string())
+}
+
+pub fn wire(upstream: &UpstreamConfig) -> anyhow::Result<Wired> {
+    let wire = || {
+        let profile = profile(upstream)?;
+        let own_tls = match &upstream.tls {
+            ListenerTls::Files { cert_file, key_file } => {
+                Some(tls::server_config_from_files(cert_file, key_file)?)
+            }
+            ListenerTls::Issued { names } => {
+                names.iter().try_for_each(|name| server_name(name).map(drop))?;
+                None
+            }
+            ListenerTls::Off => None,
+        };
+        anyhow::Ok(Wired { profile, connector: connector(upstream, profile)?, own_tls })
+    };
+    wire().with_context(|| format!("upstream `{}`", upstream.name))
+}
+
+fn connector(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Connector> {
+    let origin = upstream.url.clone().without_suffix(profile.api_root);
+    if !origin.is_https() {
+        ensure!(
+            upstream.trust == Trust::System,
+            "its url is http, which has no certificate to check: write https://"
+        );
+        return Ok(Connector::new(origin, None));
+    }
+    let name = server_name(upstream.server_name.as_deref().unwrap_or(origin.host()))?;
+    Ok(Connector::new(origin, Some((Arc::new(tls::client_config(&upstream.trust)?), name))))
+}
+
+fn server_name(name: &str) -> anyhow::Result<ServerName<'static>> {
+    let parsed = ServerName::try_from(name.trim_matches(['[', ']']).to_owned()).ok();
+    parsed.with_context(|| format!("`{}` is not a host name or an IP address", name.escape_debug()))
+}
+
+fn profile(upstream: &UpstreamConfig) -> Result<&'static Profile, config::Error> {
+    Profile::find(&upstream.kind.value).ok_or_else(|| {
+        let kinds: Vec<_> = PROFILES.iter().map(|profile| profile.kind).collect();
+        unknown("kind", &upstream.kind, &kinds)
+    })
+}
+
+/// A rule with a misspelled name would never match, and its step would quietly get the default.
+fn check_rules(config: &Config) -> Result<(), config::Error> {
+    config.upstreams.iter().try_for_each(|upstream| profile(upstream).map(drop))?;
+    let names: Vec<_> = config.upstreams.iter().map(|upstream| &*upstream.name).collect();
+    let mut actions: Vec<_> =
+        PROFILES.iter().flat_map(|profile| profile.actions).map(|action| action.0).collect();
+    actions.sort_unstable();
+    actions.dedup();
+    for rule in &config.rule_patterns {
+        for (what, pattern, valid) in
+            [("upstream", &rule.upstream, &names), ("action", &rule.action, &actions)]
+        {
+            let matches =
+                |pattern: &str| valid.iter().any(|name| WildMatch::new(pattern).matches(name));
+            if let Some(pattern) = pattern.as_ref().filter(|pattern| !matches(&pattern.value)) {
+                return Err(unknown(what, pattern, valid));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Where a name from the command line stands among the valid ones.
+pub fn position(what: &str, given: &str, valid: &[&str]) -> Result<usize, config::Error> {
+    let found = valid.iter().position(|name| *name == given);
+    found.ok_or_else(|| unknown(what, &Located { value: given.to_owned(), line: None }, valid))
+}
+
+fn unknown(what: &str, given: &Located<String>, valid: &[&str]) -> config::Error {
+    let message = format!(
+        "unknown {what} `{}`: {}",
+        given.value.escape_debug(),
+        suggest(&given.value, valid)
+    );
+    config::Error::new(given.line, message)
+}

@@ -1,0 +1,137 @@
+//! One entry of `upstreams:`.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::scalar::{Address, OneOrMany, Parsed};
+use super::yaml::Spanned;
+use super::{Error, Located, Origin, resolve_path};
+use crate::tls::{Fingerprint, Trust};
+
+#[derive(Debug)]
+pub struct UpstreamConfig {
+    pub name: Arc<str>,
+    /// The dialect.
+    pub kind: Located<String>,
+    pub listen: SocketAddr,
+    pub url: Origin,
+    pub trust: Trust,
+    /// The name to expect in its certificate, if not the URL's host.
+    pub server_name: Option<String>,
+    pub tls: ListenerTls,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum ListenerTls {
+    /// From the proxy's own CA, for loopback, the listen address and these names.
+    Issued {
+        names: Vec<String>,
+    },
+    Files {
+        cert_file: PathBuf,
+        key_file: PathBuf,
+    },
+    Off,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Section {
+    kind: Spanned<String>,
+    listen: Parsed<Address>,
+    url: Parsed<Origin>,
+    ca_file: Option<PathBuf>,
+    fingerprint: Option<OneOrMany<Fingerprint>>,
+    insecure: Option<bool>,
+    server_name: Option<String>,
+    tls: Option<ListenerTls>,
+}
+
+pub fn resolve(
+    name: &str,
+    Located { value: section, line }: Located<Section>,
+    base: &Path,
+) -> Result<UpstreamConfig, Error> {
+    let invalid =
+        |why: &str| Error::new(line, format!("upstream `{}`: {why}", name.escape_debug()));
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        return Err(invalid("a name has only ASCII letters, digits, `-`, `_` and `.`"));
+    }
+    let ca_file = section.ca_file.map(|path| resolve_path(base, &path));
+    let pins = section.fingerprint.map(|OneOrMany(pins)| pins).unwrap_or_default();
+    let trust = Trust::choose(ca_file, pins, section.insecure.unwrap_or(false))
+        .ok_or_else(|| invalid("keep only one of `ca_file`, `fingerprint` and `insecure`"))?;
+    let tls = match section.tls.unwrap_or(ListenerTls::Issued { names: Vec::new() }) {
+        ListenerTls::Files { cert_file, key_file } => ListenerTls::Files {
+            cert_file: resolve_path(base, &cert_file),
+            key_file: resolve_path(base, &key_file),
+        },
+        other => other,
+    };
+    Ok(UpstreamConfig {
+        name: name.into(),
+        kind: section.kind.into(),
+        listen: section.listen.0.0,
+        url: section.url.0,
+        trust,
+        server_name: section.server_name,
+        tls,
+    })
+}
+
+impl<'de> Deserialize<'de> for ListenerTls {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const FORMS: &str = "`off`, `{ names: [...] }` or `{ cert_file: ..., key_file: ... }`";
+
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Keys {
+            names: Option<Vec<String>>,
+            cert_file: Option<PathBuf>,
+            key_file: Option<PathBuf>,
+        }
+
+        struct Form;
+
+        impl<'de> Visitor<'de> for Form {
+            type Value = ListenerTls;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(FORMS)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<ListenerTls, E> {
+                if text == "off" {
+                    Ok(ListenerTls::Off)
+                } else {
+                    Err(E::custom(format!("`tls` is {FORMS}")))
+                }
+            }
+
+            /// A tool that reads YAML 1.1 writes `off` back as `false`.
+            fn visit_bool<E: de::Error>(self, on: bool) -> Result<ListenerTls, E> {
+                Ok(if on { ListenerTls::Issued { names: Vec::new() } } else { ListenerTls::Off })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<ListenerTls, A::Error> {
+                match Keys::deserialize(MapAccessDeserializer::new(map))? {
+                    Keys { names, cert_file: None, key_file: None } => {
+                        Ok(ListenerTls::Issued { names: names.unwrap_or_default() })
+                    }
+                    Keys { names: None, cert_file: Some(cert_file), key_file: Some(key_file) } => {
+                        Ok(ListenerTls::Files { cert_file, key_file })
+                    }
+                    _ => Err(de::Error::custom(format!("`tls` is {FORMS}"))),
+                }
+            }
+        }
+
+        deserializer.deserialize_any(Form)
+    }
+}

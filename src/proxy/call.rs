@@ -1,0 +1,257 @@
+//! Drives one [`Exchange`]: does what it asks, and tells it what happens.
+
+use std::future::pending;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::Response;
+use parking_lot::Mutex;
+use tokio::time::sleep_until;
+
+use super::body::Body;
+use super::forward::{Answer, Patience, Sending};
+use super::{Upstream, headers, now};
+use crate::dialect::{
+    Cause, Context, Errand, Exchange, Failure, Fault, Forward, Next, Request, Standing, Transit,
+};
+use crate::engine::{Labels, Scope, Stamp, Visit};
+
+type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// A request, from the moment that its dialect has read it.
+pub struct Call {
+    upstream: Arc<Upstream>,
+    request: Arc<Request>,
+    body: Option<Body>,
+    transit: Arc<Mutex<Transit>>,
+    patience: Patience,
+    exchange: Box<dyn Exchange>,
+    /// Until the call ends.
+    visit: Option<Visit>,
+    wake_at: Option<Instant>,
+    stamp: Option<Stamp>,
+}
+
+/// How a call ended.
+pub enum Ending {
+    Answered(Answer),
+    Failed(Failure),
+}
+
+impl Call {
+    pub fn new(
+        upstream: Arc<Upstream>,
+        (request, body): (Arc<Request>, Body),
+        transit: Arc<Mutex<Transit>>,
+        labels: Labels,
+        exchange: impl FnOnce(&mut Context<'_>) -> Box<dyn Exchange>,
+    ) -> Self {
+        let scope = scope(&upstream, &request, labels);
+        let (visit, exchange, patience) = upstream.proxy.with_engine(|engine| {
+            let now = now();
+            let mut visit = engine.arrive(scope, now);
+            let exchange = exchange(&mut Context {
+                now,
+                engine,
+                visit: &mut visit,
+                profile: upstream.profile,
+                request: &request,
+                transit: &Transit::default(),
+                errands: &mut Vec::new(),
+            });
+            (Some(visit), exchange, engine.budgets().into())
+        });
+        Self {
+            upstream,
+            request,
+            body: Some(body),
+            transit,
+            patience,
+            exchange,
+            visit,
+            wake_at: None,
+            stamp: None,
+        }
+    }
+
+    pub fn outlives_client(&self) -> bool {
+        self.exchange.outlives_client()
+    }
+
+    /// Returns `None` if the client is `gone` while nothing has been sent for it.
+    pub async fn run(mut self, gone: impl Future<Output = ()>) -> Option<(Ending, Option<Stamp>)> {
+        let mut gone = pin!(gone);
+        let mut sending: Option<Pending<Result<Answer, Fault>>> = None;
+        let (mut answer, mut client_left) = (None, false);
+        let mut next = self.tell(|exchange, cx| exchange.start(cx))?;
+        let ending = loop {
+            match next {
+                Next::Forward(forward) => sending = Some(Box::pin(self.sending(forward).run())),
+                Next::Hold => {}
+                Next::Deliver => break Ending::Answered(answer?),
+                Next::Fail(failure) => break Ending::Failed(failure),
+            }
+            let wake_at = self.wake_at;
+            next = tokio::select! {
+                // An answer that is already here wins over the deadline.
+                biased;
+                () = &mut gone, if !client_left => {
+                    client_left = true;
+                    self.transit.lock().sent?;
+                    Next::Hold
+                }
+                result = finish(&mut sending) => {
+                    match result {
+                        Ok(received) => self.replied(answer.insert(received))?,
+                        Err(fault) => self.tell(|exchange, cx| exchange.fault(fault, cx))?,
+                    }
+                }
+                () = wake(wake_at) => self.tell(|exchange, cx| match exchange.wake_at(cx) {
+                    Some(at) if at <= cx.now => exchange.timer(cx),
+                    _ => Next::Hold,
+                })?,
+            };
+        };
+        Some((ending, self.stamp.take()))
+    }
+
+    fn replied(&mut self, answer: &Answer) -> Option<Next> {
+        self.tell(|exchange, cx| {
+            if cx.standing(&answer.reply) == Standing::Accepted {
+                cx.engine.accept(cx.visit, cx.now);
+            }
+            exchange.reply(&answer.reply, cx)
+        })
+    }
+
+    /// Gives the exchange one input. The visit ends with the exchange's last word.
+    fn tell(
+        &mut self,
+        input: impl FnOnce(&mut dyn Exchange, &mut Context<'_>) -> Next,
+    ) -> Option<Next> {
+        let mut errands = Vec::new();
+        let next = self.upstream.proxy.with_engine(|engine| {
+            let now = now();
+            let cx = &mut Context {
+                now,
+                engine,
+                visit: self.visit.as_mut()?,
+                profile: self.upstream.profile,
+                request: &self.request,
+                transit: &self.transit.lock().clone(),
+                errands: &mut errands,
+            };
+            let next = input(&mut *self.exchange, cx);
+            self.stamp = cx.engine.stamp(cx.visit, now);
+            match next {
+                Next::Deliver | Next::Fail(_) => engine.leave(self.visit.take()?, now),
+                _ => self.wake_at = self.exchange.wake_at(cx),
+            }
+            Some(next)
+        });
+        errands.into_iter().for_each(|errand| run_errand(&self.upstream, errand));
+        next
+    }
+
+    fn sending(&mut self, forward: Forward) -> Sending {
+        let (request, body) = match forward.rewritten {
+            Some(request) => {
+                let body = request.body.clone().map(Body::from).or_else(|| self.body.take());
+                (Arc::from(request), body)
+            }
+            None => (self.request.clone(), self.body.take()),
+        };
+        Sending {
+            upstream: self.upstream.clone(),
+            request,
+            body,
+            traffic: forward.traffic,
+            intake: forward.reply,
+            operation: self.stamp.as_ref().map(|stamp| stamp.operation.clone()),
+            transit: self.transit.clone(),
+            patience: self.patience,
+        }
+    }
+}
+
+/// hyper drops a request's future when its client hangs up.
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.visit.is_some() {
+            self.tell(|exchange, cx| {
+                exchange.hung_up(cx);
+                Next::Deliver
+            });
+        }
+    }
+}
+
+/// The one place where a failure becomes a reply and a log line.
+pub fn render(
+    upstream: &Upstream,
+    request: &Request,
+    failure: &Failure,
+    stamp: Option<&Stamp>,
+) -> Response<Body> {
+    let message = failure.message(upstream.profile, stamp.map(|stamp| &stamp.operation));
+    let telemetry = &upstream.proxy.telemetry;
+    match (&failure.summary, failure.cause) {
+        (Some(summary), Cause::Cut) => telemetry.cut(summary, &message),
+        (_, Cause::CutAgain) => {}
+        _ => telemetry.failed(&upstream.name, &message),
+    }
+    let mut response = upstream.dialect.error(request, failure.cause, &message).map(Body::from);
+    headers::set_proxy_status(response.headers_mut(), failure.cause);
+    response
+}
+
+/// With no identity there is no caller to keep an id or a run for.
+fn scope(upstream: &Upstream, request: &Request, labels: Labels) -> Scope {
+    let scope = |credentials, labels| {
+        Scope::new(
+            upstream.proxy.secret,
+            upstream.name.clone(),
+            upstream.profile.silence,
+            credentials,
+            labels,
+        )
+    };
+    match upstream.dialect.credentials(request) {
+        Some(found) => scope((&found.identity, found.credential), labels),
+        None => scope((b"", b""), Labels::default()),
+    }
+}
+
+fn run_errand(upstream: &Arc<Upstream>, Errand { request, exchange }: Errand) {
+    let body = request.body.clone().unwrap_or_default().into();
+    let request = Arc::new(request);
+    let call = Call::new(
+        upstream.clone(),
+        (request.clone(), body),
+        Arc::default(),
+        Labels::default(),
+        |_| exchange,
+    );
+    let owner = upstream.clone();
+    upstream.proxy.tasks.spawn(async move {
+        if let Some((Ending::Failed(failure), _)) = call.run(pending()).await {
+            owner.proxy.telemetry.failed(&owner.name, &failure.message(owner.profile, None));
+        }
+    });
+}
+
+/// Waits for what is under way, or for ever if nothing is.
+async fn finish<T>(slot: &mut Option<Pending<T>>) -> T {
+    let Some(future) = slot else { return pending().await };
+    let output = future.await;
+    *slot = None;
+    output
+}
+
+async fn wake(at: Option<Instant>) {
+    match at {
+        Some(at) => sleep_until(at.into()).await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,230 @@
+//! Sending a request upstream, and deciding whether a failed try may be repeated.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{ACCEPT_ENCODING, HOST};
+use http::uri::PathAndQuery;
+use http::{StatusCode, Version};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::body::Body;
+use super::connect::root_cause;
+use super::redirect::{self, Destination};
+use super::tunnel::Tunnel;
+use super::{Upstream, headers, now};
+use crate::dialect::{Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit};
+use crate::engine::{Budgets, OperationId};
+
+/// The most of a body that is held in memory for a dialect to read.
+pub const INSPECT_LIMIT: usize = 4 << 20;
+const QUICK_RETRIES: u32 = 2;
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+/// A poll that has had no answer for this long is asked again, each time with twice the patience.
+/// A lost packet must not turn a finished task into a timeout.
+const ASK_AGAIN: Duration = Duration::from_secs(35);
+const MAX_REDIRECTS: usize = 10;
+
+/// One request on its way to the upstream.
+pub struct Sending {
+    pub upstream: Arc<Upstream>,
+    pub request: Arc<Request>,
+    /// Taken by the first try that sends it, unless it is all in memory.
+    pub body: Option<Body>,
+    pub traffic: Traffic,
+    pub intake: Intake,
+    pub operation: Option<OperationId>,
+    pub transit: Arc<Mutex<Transit>>,
+    pub patience: Patience,
+}
+
+#[derive(Clone, Copy)]
+pub struct Patience {
+    /// For a body to make progress.
+    pub read: Duration,
+    outage: Duration,
+}
+
+pub struct Answer {
+    pub reply: Reply,
+    pub body: Body,
+    pub tunnel: Option<Box<Tunnel>>,
+}
+
+impl From<&Budgets> for Patience {
+    fn from(budgets: &Budgets) -> Self {
+        Self { read: budgets.read, outage: budgets.outage }
+    }
+}
+
+impl Sending {
+    pub async fn run(mut self) -> Result<Answer, Fault> {
+        let (mut failing_since, mut ask_again) = (None, ASK_AGAIN);
+        for retries in 0u32.. {
+            let limit = (self.traffic == Traffic::Poll).then_some(ask_again);
+            let attempt = self.follow_redirects();
+            let outcome = match limit {
+                Some(limit) => timeout(limit, attempt).await.ok(),
+                None => Some(attempt.await),
+            };
+            let (fault, answer) = match outcome {
+                Some(Ok(answer)) => match self.standing(&answer) {
+                    Standing::Accepted | Standing::Rejected => return Ok(answer),
+                    _ => (Fault::status(answer.reply.status()), Some(answer)),
+                },
+                Some(Err(fault)) => (fault, None),
+                None => {
+                    ask_again = ask_again.saturating_mul(2);
+                    self.upstream.proxy.telemetry.retry(&self.upstream.name);
+                    continue;
+                }
+            };
+            self.upstream.proxy.telemetry.upstream_error(&self.upstream.name, fault.kind.as_str());
+            let left =
+                self.patience.outage.saturating_sub(now() - *failing_since.get_or_insert_with(now));
+            if !self.may_retry(&fault, answer.as_ref(), retries, left) {
+                return answer.filter(|_| self.traffic != Traffic::Poll).ok_or(fault);
+            }
+            drop(answer);
+            self.upstream.proxy.telemetry.retry(&self.upstream.name);
+            self.transit.lock().fault = Some(fault);
+            sleep(BACKOFF.0.saturating_mul(1 << retries.min(8)).min(BACKOFF.1).min(left)).await;
+        }
+        Err(Fault::new(FaultKind::Reset, "too many retries"))
+    }
+
+    fn may_retry(
+        &self,
+        fault: &Fault,
+        answer: Option<&Answer>,
+        retries: u32,
+        outage_left: Duration,
+    ) -> bool {
+        let allowed = match self.traffic {
+            Traffic::Read => {
+                let brief = answer.is_none_or(|answer| self.standing(answer) == Standing::Glitch);
+                brief && retries < QUICK_RETRIES && fault.kind != FaultKind::RedirectLoop
+            }
+            Traffic::Poll => !outage_left.is_zero(),
+            Traffic::FurtherStep => !outage_left.is_zero() && self.transit.lock().sent.is_none(),
+            Traffic::Mutation => false,
+        };
+        allowed && fault.kind.is_transient() && self.body.is_some()
+    }
+
+    fn standing(&self, answer: &Answer) -> Standing {
+        (self.upstream.profile.standing)(answer.reply.status())
+    }
+
+    /// Only a read is led on, and only within the upstream, so credentials reach no other origin.
+    async fn follow_redirects(&mut self) -> Result<Answer, Fault> {
+        let first = self
+            .request
+            .head
+            .uri
+            .path_and_query()
+            .cloned()
+            .unwrap_or(PathAndQuery::from_static("/"));
+        let (mut target, mut visited) = (first, Vec::new());
+        loop {
+            let answer = self.send(&target).await?;
+            if !matches!(answer.reply.status().as_u16(), 301..=303 | 307 | 308) {
+                return Ok(answer);
+            }
+            let follows =
+                !self.traffic.is_mutation() && self.request.is_read() && self.body.is_some();
+            match redirect::destination(
+                &answer.reply.head.headers,
+                &self.upstream.origin,
+                target.path(),
+            ) {
+                Some(Destination::Within(next)) if follows => {
+                    visited.push(std::mem::replace(&mut target, next))
+                }
+                Some(Destination::Secure) => {
+                    let origin = &self.upstream.origin;
+                    let advice = format_args!(
+                        "{origin} redirects to https: write the upstream's url with https://"
+                    );
+                    return Err(Fault::new(FaultKind::Misdirected, advice));
+                }
+                _ => return Ok(answer),
+            }
+            if visited.contains(&target) || visited.len() > MAX_REDIRECTS {
+                let detail =
+                    format_args!("the upstream sent a redirect loop through {}", target.path());
+                return Err(Fault::new(FaultKind::RedirectLoop, detail));
+            }
+        }
+    }
+
+    async fn send(&mut self, target: &PathAndQuery) -> Result<Answer, Fault> {
+        let profile = self.upstream.profile;
+        let max_idle = if self.traffic.is_mutation() {
+            profile.idle_for_mutations
+        } else {
+            profile.idle_for_reads
+        };
+        let (mut response, lease) = loop {
+            let mut lease = self.upstream.pool.take(max_idle).await?;
+            let body = self.body.as_ref().and_then(Body::replica).or_else(|| {
+                // After an early reply, the rest of an upload would still be in the way.
+                lease.retire();
+                self.body.take()
+            });
+            let request = self.build(target, body.unwrap_or_default());
+            let before = self.transit.lock().sent.replace(now());
+            let mut error = match lease.connection.sender.try_send_request(request).await {
+                Ok(response) => break (response, lease),
+                Err(error) => error,
+            };
+            // hyper hands a request back only if it has written none of it.
+            let unsent = error.take_message().map(|request| {
+                self.transit.lock().sent = before;
+                self.body.get_or_insert(request.into_body());
+            });
+            if unsent.is_none() || !lease.reused {
+                return Err(broken(error.error()));
+            }
+        };
+
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let tunnel = Some(Box::new(Tunnel::new(hyper::upgrade::on(&mut response), lease)));
+            let reply = Reply { head: response.into_parts().0, body: None };
+            return Ok(Answer { reply, body: Body::default(), tunnel });
+        }
+        let (head, incoming) = response.into_parts();
+        let mut body = Body::from_upstream(incoming, lease, self.patience.read);
+        let whole = match self.intake {
+            Intake::Inspect => body.inspect(INSPECT_LIMIT).await.map_err(|error| broken(&error))?,
+            Intake::Stream => None,
+        };
+        Ok(Answer { reply: Reply { head, body: whole }, body, tunnel: None })
+    }
+
+    fn build(&self, target: &PathAndQuery, body: Body) -> http::Request<Body> {
+        let mut head = self.request.head.clone();
+        head.uri = self.upstream.origin.target(target);
+        head.version = Version::HTTP_11;
+        head.headers.insert(HOST, self.upstream.origin.host_header().clone());
+        if self.intake == Intake::Inspect {
+            head.headers.remove(ACCEPT_ENCODING);
+        }
+        if let Some(operation) = &self.operation {
+            headers::set_operation(&mut head.headers, operation);
+        }
+        http::Request::from_parts(head, body)
+    }
+}
+
+fn broken(error: &(dyn std::error::Error + 'static)) -> Fault {
+    let cause = root_cause(error);
+    // rustls words a plain close as a paragraph about close_notify.
+    let closed = cause
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|io| io.kind() == std::io::ErrorKind::UnexpectedEof);
+    let why =
+        if closed { "closed before the reply was whole".to_owned() } else { cause.to_string() };
+    Fault::new(FaultKind::Reset, format_args!("the connection broke: {why}"))
+}

@@ -1,0 +1,147 @@
+//! A request's phases, in order: read it, run its exchange, and finish the reply.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use http::header::{CONTENT_LENGTH, HOST};
+use http::{Response, Version};
+use hyper::body::{Body as _, Incoming};
+use hyper::upgrade::OnUpgrade;
+use tokio::sync::oneshot;
+
+use super::body::Body;
+use super::call::{Call, Ending, render};
+use super::connect::root_cause;
+use super::forward::{Answer, INSPECT_LIMIT};
+use super::{Upstream, headers, redirect};
+use crate::dialect::{Cause, Failure, Intake, Request};
+use crate::engine::Stamp;
+
+/// The call ended with no reply to give. hyper closes the connection.
+#[derive(Debug, thiserror::Error)]
+#[error("the request was abandoned")]
+pub struct Abandoned;
+
+/// `scheme` is the listener's.
+pub async fn handle(
+    upstream: Arc<Upstream>,
+    scheme: &'static str,
+    request: http::Request<Incoming>,
+) -> Result<Response<Body>, Abandoned> {
+    let (mut head, incoming) = request.into_parts();
+    let upgrade = head.extensions.remove::<OnUpgrade>();
+    headers::strip_hop_by_hop(&mut head.headers);
+    let transit = Arc::default();
+    let patience = upstream.proxy.engine.lock().budgets().read;
+    let mut body = Body::from_client(incoming, &transit, patience);
+    let mut request = Request { head, body: None };
+
+    let labels = match headers::labels(&request.head.headers, &upstream.proxy.id_headers) {
+        Ok(labels) => take_in(&upstream, &mut request, &mut body).await.map(|()| labels),
+        Err(failure) => Err(failure),
+    };
+    let labels = match labels {
+        Ok(labels) => labels,
+        Err(failure) => return Ok(render(&upstream, &request, &failure, None)),
+    };
+
+    let request = Arc::new(request);
+    let dialect = upstream.dialect.clone();
+    let call = Call::new(upstream.clone(), (request.clone(), body), transit, labels, |cx| {
+        dialect.exchange(cx)
+    });
+    let (ending, stamp) = if call.outlives_client() {
+        run_detached(&upstream, &request, call).await
+    } else {
+        call.run(pending()).await
+    }
+    .ok_or(Abandoned)?;
+
+    let mut response = match ending {
+        Ending::Answered(answer) => deliver(&upstream, scheme, &request, answer, upgrade),
+        Ending::Failed(failure) => render(&upstream, &request, &failure, stamp.as_ref()),
+    };
+    if let Some(stamp) = stamp {
+        headers::set_operation(response.headers_mut(), &stamp.operation);
+        if let Some(deadline) = stamp.deadline {
+            headers::set_deadline(response.headers_mut(), upstream.proxy.wall_time(deadline));
+        }
+    }
+    Ok(response)
+}
+
+/// Reads the body if the dialect needs it, or if the upstream needs its length.
+async fn take_in(
+    upstream: &Upstream,
+    request: &mut Request,
+    body: &mut Body,
+) -> Result<(), Failure> {
+    let unframed = upstream.profile.needs_length
+        && !body.is_end_stream()
+        && !request.head.headers.contains_key(CONTENT_LENGTH);
+    if !body.is_end_stream() && !unframed && upstream.dialect.intake(request) == Intake::Stream {
+        return Ok(());
+    }
+    let invalid = |why: String| {
+        Failure::new(Cause::Invalid, format!("{} was not sent: {why}", request.describe()))
+    };
+    match body.inspect(INSPECT_LIMIT).await {
+        Ok(Some(whole)) if unframed => {
+            request.set_body(whole.clone());
+            *body = whole.into();
+        }
+        Ok(None) if unframed => {
+            let limit = INSPECT_LIMIT >> 20;
+            return Err(invalid(format!(
+                "this API takes no chunked body; above {limit} MiB, send a Content-Length"
+            )));
+        }
+        Ok(whole) => request.body = whole,
+        Err(error) => {
+            return Err(invalid(format!("its body could not be read: {}", root_cause(&error))));
+        }
+    }
+    Ok(())
+}
+
+/// In a task of its own, so that the client's leaving does not drop it.
+async fn run_detached(
+    upstream: &Arc<Upstream>,
+    request: &Arc<Request>,
+    call: Call,
+) -> Option<(Ending, Option<Stamp>)> {
+    let (mut sender, receiver) = oneshot::channel();
+    let (owner, request) = (upstream.clone(), request.clone());
+    upstream.proxy.tasks.spawn(async move {
+        let result = call.run(sender.closed()).await;
+        if let Err(result) = sender.send(result) {
+            owner.proxy.telemetry.hung_up(&owner.name, &request.describe(), result.is_some());
+            if let Some((Ending::Failed(failure), stamp)) = result {
+                render(&owner, &request, &failure, stamp.as_ref());
+            }
+        }
+    });
+    receiver.await.ok()?
+}
+
+fn deliver(
+    upstream: &Upstream,
+    scheme: &str,
+    request: &Request,
+    answer: Answer,
+    upgrade: Option<OnUpgrade>,
+) -> Response<Body> {
+    let mut head = answer.reply.head;
+    head.version = Version::HTTP_11;
+    headers::strip_hop_by_hop(&mut head.headers);
+    redirect::point_at_proxy(&mut head.headers, &upstream.origin, request.path(), || match request
+        .header(HOST)
+    {
+        "" => String::new(),
+        host => format!("{scheme}://{host}"),
+    });
+    if let Some((tunnel, client)) = answer.tunnel.zip(upgrade) {
+        tokio::spawn(tunnel.join(client));
+    }
+    Response::from_parts(head, answer.body)
+}

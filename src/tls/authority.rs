@@ -1,0 +1,132 @@
+//! The CA that the proxy makes for itself, so that clients have one file to trust.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
+use time::{Duration, OffsetDateTime};
+
+use super::{Error, read_certificates, server_config};
+
+const CA_LIFETIME: Duration = Duration::days(3650);
+/// Apple's platforms refuse a server certificate that lasts more than 825 days.
+const LEAF_LIFETIME: Duration = Duration::days(820);
+const PUBLIC: u32 = 0o644;
+const PRIVATE: u32 = 0o600;
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    certificate: CertificateDer<'static>,
+    directory: PathBuf,
+}
+
+impl Authority {
+    /// Loads the CA in `directory`, or makes one there.
+    pub fn open(directory: &Path) -> Result<Self, Error> {
+        let unwritable = |error| Error::Write { path: directory.to_owned(), error };
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unwritable)?;
+        // Two proxies that start together must end up with the same CA.
+        let lock = File::open(directory).map_err(unwritable)?;
+        lock.lock().map_err(unwritable)?;
+
+        let (key_file, ca_file) = (directory.join("ca-key.pem"), directory.join("ca.pem"));
+        if !key_file.exists() && !ca_file.exists() {
+            write(&key_file, &KeyPair::generate()?.serialize_pem(), PRIVATE)?;
+        }
+        let key = read_key(&key_file)?;
+        let params = ca_params(&key);
+        if !ca_file.exists() {
+            write(&ca_file, &params.self_signed(&key)?.pem(), PUBLIC)?;
+        }
+        let certificate = read_certificates(&ca_file)?.swap_remove(0);
+        if memchr::memmem::find(&certificate, common_name(&key).as_bytes()).is_none() {
+            let why =
+                "delete both to get a new CA, or give your own certificate under `tls`".to_owned();
+            return Err(Error::Mismatch { certificate: ca_file, key: key_file, why });
+        }
+        Ok(Self { issuer: Issuer::new(params, key), certificate, directory: directory.to_owned() })
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        self.directory.join("ca.pem")
+    }
+
+    /// Writes the system's roots and this CA to one file. `SSL_CERT_FILE` replaces a program's
+    /// roots, and Terraform still has its registry to reach.
+    pub fn write_trust_bundle(&self) -> Result<PathBuf, Error> {
+        let mut roots = rustls_native_certs::load_native_certs().certs;
+        roots.retain(|root| *root != self.certificate);
+        roots.push(self.certificate.clone());
+        let blocks: Vec<_> =
+            roots.iter().map(|root| pem::Pem::new("CERTIFICATE", root.to_vec())).collect();
+        let path = self.directory.join("trust.pem");
+        let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        write(&path, &pem::encode_many_config(&blocks, lines), PUBLIC)?;
+        Ok(path)
+    }
+
+    /// A listener's TLS, with a new certificate for these host names and addresses.
+    pub fn server_config(&self, names: Vec<String>) -> Result<ServerConfig, Error> {
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::new(names)?;
+        params.distinguished_name.push(DnType::CommonName, "deadlined");
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python 3.13 insists on it.
+        params.use_authority_key_identifier_extension = true;
+        valid_for(&mut params, LEAF_LIFETIME);
+        let certificate = params.signed_by(&key, &self.issuer)?;
+        Ok(server_config(vec![certificate.der().clone()], key.into())?)
+    }
+}
+
+/// Derived from the key alone, so that the issuer can be rebuilt without parsing its certificate.
+fn ca_params(key: &KeyPair) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, common_name(key));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    valid_for(&mut params, CA_LIFETIME);
+    params
+}
+
+/// Unique, because a trust store that holds two CAs of one name may try only the first.
+fn common_name(key: &KeyPair) -> String {
+    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key.der_bytes());
+    format!("deadlined CA {}", hex::encode(&hash.as_ref()[..6]))
+}
+
+fn valid_for(params: &mut CertificateParams, lifetime: Duration) {
+    // A client's clock may be behind.
+    params.not_before = OffsetDateTime::now_utc() - Duration::days(1);
+    params.not_after = params.not_before + lifetime;
+}
+
+fn read_key(path: &Path) -> Result<KeyPair, Error> {
+    let unreadable = |why: &dyn std::fmt::Display| Error::Read {
+        what: "the CA's key",
+        path: path.to_owned(),
+        why: format!("{why}; restore it, or delete it and ca.pem to get a new CA"),
+    };
+    let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
+    KeyPair::from_pem(&text).map_err(|_| unreadable(&"it is damaged"))
+}
+
+/// Whole or not at all, and never readable by others on the way.
+fn write(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
+    let write = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    write().map_err(|error| Error::Write { path: path.to_owned(), error })
+}
