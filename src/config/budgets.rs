@@ -93,6 +93,12 @@ fn resolve_rule(
         ));
     }
     let MatchSection { upstream, resource, action, id, kind } = rule.matcher;
+    // Names are ASCII, so a typographic quote would make the rule match nothing, silently.
+    if let Some(pattern) = resource.iter().chain(&id).find(|pattern| !pattern.is_ascii()) {
+        let message =
+            format!("the pattern `{pattern}` can never match: use ASCII, and plain quotes");
+        return Err(Error::new(line, message));
+    }
     let patterns =
         RulePatterns { upstream: upstream.map(Into::into), action: action.map(Into::into) };
     let matcher = Matcher {

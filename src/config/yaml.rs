@@ -17,7 +17,7 @@ pub fn read<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
     let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
     serde_saphyr::from_reader_with_options(text, options).map_err(|error| {
         let line = error.location().map(|location| location.line());
-        match error.original_error() {
+        let mut failure = match error.original_error() {
             serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => Error::new(
                 line,
                 format!("unknown key `{}`: {}", field.escape_debug(), suggest(field, expected)),
@@ -28,7 +28,14 @@ pub fn read<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
                     message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
                 Error::new(line, message)
             }
+        };
+        // It comes with text copied from a web page, and no editor shows it.
+        if let Some(at) = memchr::memmem::find(text, "\u{a0}".as_bytes()) {
+            let line = memchr::memchr_iter(b'\n', &text[..at]).count() + 1;
+            failure.message +=
+                &format!(" (line {line} has a non-breaking space: retype it as a plain one)");
         }
+        failure
     })
 }
 
