@@ -1,0 +1,164 @@
+//! A small HTTP/1.1 client that shows a reply as it was sent. It knows no API.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::wire::{Headers, Wire, crypto};
+
+/// Turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(40);
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+/// Sends each request on a connection of its own.
+#[derive(Clone)]
+pub struct Client {
+    address: SocketAddr,
+    tls: Option<TlsConnector>,
+    headers: Headers,
+}
+
+impl Client {
+    pub fn http(address: SocketAddr) -> Self {
+        Self { address, tls: None, headers: Headers::default() }.with("Host", address)
+    }
+
+    pub fn https(address: SocketAddr, ca_file: &Path) -> Self {
+        let mut roots = rustls::RootCertStore::empty();
+        for certificate in CertificateDer::pem_file_iter(ca_file).expect("a readable CA file") {
+            roots.add(certificate.unwrap()).unwrap();
+        }
+        let mut config = rustls::ClientConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        // Like Go's client, so that a listener that wrongly offers HTTP/2 is found out.
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Self { tls: Some(Arc::new(config).into()), ..Self::http(address) }
+    }
+
+    /// A copy that sends this header with every request.
+    pub fn with(&self, name: &str, value: impl ToString) -> Self {
+        let mut client = self.clone();
+        client.headers.set(name, value);
+        client
+    }
+
+    pub async fn get(&self, target: &str) -> Reply {
+        self.send("GET", target, "").await
+    }
+
+    pub async fn post(&self, target: &str, form: &str) -> Reply {
+        self.send("POST", target, form).await
+    }
+
+    pub async fn delete(&self, target: &str) -> Reply {
+        self.send("DELETE", target, "").await
+    }
+
+    pub async fn send(&self, method: &str, target: &str, body: &str) -> Reply {
+        let reply = self.try_send(method, target, body).await;
+        reply.unwrap_or_else(|error| panic!("{method} {target}: {error}"))
+    }
+
+    pub async fn try_send(&self, method: &str, target: &str, body: &str) -> io::Result<Reply> {
+        let mut wire = self.connect().await?;
+        wire.write(&self.request(method, target, body)).await?;
+        Reply::read(&mut wire).await
+    }
+
+    pub async fn connect(&self) -> io::Result<Wire<Box<dyn Stream>>> {
+        let tcp = TcpStream::connect(self.address).await?;
+        tcp.set_nodelay(true)?;
+        Ok(Wire::new(match &self.tls {
+            Some(tls) => Box::new(tls.connect(self.address.ip().into(), tcp).await?),
+            None => Box::new(tcp),
+        }))
+    }
+
+    /// The bytes of a whole request. A body is a form unless a `Content-Type` was set.
+    pub fn request(&self, method: &str, target: &str, body: &str) -> Vec<u8> {
+        let mut client = self.clone();
+        if !body.is_empty() || matches!(method, "POST" | "PUT") {
+            client.headers.set("Content-Length", body.len());
+        }
+        if !body.is_empty() && self.headers.get("Content-Type").is_none() {
+            client.headers.set("Content-Type", "application/x-www-form-urlencoded");
+        }
+        [&client.head(method, target), body.as_bytes()].concat()
+    }
+
+    /// The bytes of a request's head, for a caller that frames the body itself.
+    pub fn head(&self, method: &str, target: &str) -> Vec<u8> {
+        self.headers.head(&format!("{method} {target} HTTP/1.1"))
+    }
+}
+
+#[derive(Clone)]
+pub struct Reply {
+    pub status: u16,
+    pub reason: String,
+    pub headers: Headers,
+    /// Without chunk framing, but still compressed if it was sent so.
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub async fn read<S: AsyncRead + Unpin>(wire: &mut Wire<S>) -> io::Result<Self> {
+        tokio::time::timeout(PATIENCE, Self::read_unbounded(wire)).await?
+    }
+
+    pub fn text(&self) -> String {
+        if self.headers.get("Content-Encoding") != Some("gzip") {
+            return String::from_utf8_lossy(&self.body).into_owned();
+        }
+        let mut text = String::new();
+        flate2::read::GzDecoder::new(&self.body[..]).read_to_string(&mut text).expect("valid gzip");
+        text
+    }
+
+    /// `Null` if the body is not JSON.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text()).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).unwrap_or_else(|| panic!("no {name} header in {self:?}"))
+    }
+
+    async fn read_unbounded<S: AsyncRead + Unpin>(wire: &mut Wire<S>) -> io::Result<Self> {
+        let head = wire.read_head().await?;
+        let mut lines = [httparse::EMPTY_HEADER; 64];
+        let mut parsed = httparse::Response::new(&mut lines);
+        parsed.parse(&head).map_err(io::Error::other)?;
+        let status = parsed.code.unwrap_or_default();
+        let headers = Headers::parsed(parsed.headers);
+        let body = match headers.content_length() {
+            _ if matches!(status, 100..200 | 204 | 304) => Vec::new(),
+            _ if headers.get("Transfer-Encoding").is_some() => wire.read_chunked().await?,
+            Some(length) => wire.read_exactly(length).await?,
+            None => wire.read_to_close().await?,
+        };
+        Ok(Self { status, reason: parsed.reason.unwrap_or_default().to_owned(), headers, body })
+    }
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {} {:?} {}", self.status, self.reason, self.headers.0, self.text())
+    }
+}
