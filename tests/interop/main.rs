@@ -1,0 +1,7 @@
+//! Real clients through the real binary. `tests/interop/run` installs them and runs this.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod programs;
+mod proxmox;
