@@ -36,7 +36,7 @@ impl Certificate {
         node.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         let node = node.signed_by(&key, &Issuer::new(root, root_key)).unwrap();
 
-        let digest = ring::digest::digest(&ring::digest::SHA256, node.der());
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, node.der());
         let pairs: Vec<_> = digest.as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
         let config = rustls::ServerConfig::builder_with_provider(crypto())
