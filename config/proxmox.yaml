@@ -7,6 +7,9 @@ budgets:
       budget: 3m
     - match: { action: clone }
       budget: 2h
+    # Packer waits for the agent while the OS installs.
+    - match: { action: agent }
+      budget: 1h
     - match: { action: download }
       budget: 1h
     - match: { action: backup }

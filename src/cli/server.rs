@@ -126,7 +126,7 @@ impl Server {
 
     /// Takes no new connection, and gives the requests in flight some time to finish.
     pub async fn drain(&self) {
-        self.proxy.shutdown.cancel();
+        self.proxy.stop();
         self.proxy.tasks.close();
         if tokio::time::timeout(DRAIN, self.proxy.tasks.wait()).await.is_err() {
             tracing::warn!(open = self.proxy.tasks.len(), "stopping with requests still in flight");
@@ -166,6 +166,7 @@ impl Server {
             host: &ip.to_string(),
             port: address.port(),
             ca_file: ca_file.as_deref(),
+            client_file: None,
         };
         let dialect = (wired.profile.build)();
         self.listeners.push(Listening {
@@ -182,10 +183,11 @@ impl Server {
             self.proxy.clone(),
             config.name.clone(),
             (wired.profile, dialect),
+            wired.options,
             wired.connector,
         );
         let upstream = Arc::new(upstream);
-        tokio::spawn(proxy::serve(upstream.clone(), socket, tls.map(Arc::new)));
+        tokio::spawn(proxy::serve(upstream.clone(), socket, tls));
         let probed = upstream.clone();
         tokio::spawn(async move { probed.probe().await });
         Ok(upstream)
@@ -194,7 +196,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.proxy.shutdown.cancel();
+        self.proxy.stop();
     }
 }
 

@@ -8,7 +8,7 @@ use clap::builder::BoolishValueParser;
 
 use super::wiring;
 use crate::config::{Address, Admin, Config, ListenerTls, Located, LogFormat, UpstreamConfig};
-use crate::engine::{Budget, Budgets};
+use crate::engine::{Budget, Budgets, Mode};
 use crate::tls::{Fingerprint, Trust};
 
 #[derive(clap::Args)]
@@ -52,6 +52,10 @@ pub struct Settings {
     #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
+    /// Whether to cut waits, or only to report which would be cut [default: enforce].
+    #[arg(long, env = "DEADLINED_MODE")]
+    mode: Option<Mode>,
+
     /// The form of the log on standard error [default: text].
     #[arg(long, env = "DEADLINED_LOG_FORMAT")]
     log_format: Option<LogFormat>,
@@ -65,6 +69,7 @@ impl Settings {
         };
         config.admin = self.admin.map_or(config.admin, |Admin(address)| address);
         config.state_dir = self.state_dir.or(config.state_dir);
+        config.budgets.mode = self.mode.unwrap_or(config.budgets.mode);
         config.log_format = self.log_format.unwrap_or(config.log_format);
         Ok(config)
     }
@@ -85,6 +90,7 @@ impl Settings {
             url: url.parse().map_err(|why| anyhow!("--proxmox: {why}"))?,
             trust,
             server_name: None,
+            options: Vec::new(),
             tls: ListenerTls::Issued { names: Vec::new() },
         });
         Ok(config)

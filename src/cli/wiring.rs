@@ -10,13 +10,14 @@ use rustls::pki_types::ServerName;
 use wildmatch::WildMatch;
 
 use crate::config::{self, Config, ListenerTls, Located, UpstreamConfig, suggest};
-use crate::dialect::{PROFILES, Profile};
+use crate::dialect::{Options, PROFILES, Profile};
 use crate::proxy::Connector;
 use crate::tls::{self, Trust};
 
 /// An upstream with its files read.
 pub struct Wired {
     pub profile: &'static Profile,
+    pub options: Options,
     pub connector: Connector,
     /// The listener's TLS, if it has a certificate of the user's.
     pub own_tls: Option<ServerConfig>,
@@ -41,7 +42,12 @@ pub fn wire(upstream: &UpstreamConfig) -> anyhow::Result<Wired> {
             }
             ListenerTls::Off => None,
         };
-        anyhow::Ok(Wired { profile, connector: connector(upstream, profile)?, own_tls })
+        anyhow::Ok(Wired {
+            profile,
+            options: options(upstream, profile)?,
+            connector: connector(upstream, profile)?,
+            own_tls,
+        })
     };
     wire().with_context(|| format!("upstream `{}`", upstream.name))
 }
@@ -57,6 +63,16 @@ fn connector(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Con
     }
     let name = server_name(upstream.server_name.as_deref().unwrap_or(origin.host()))?;
     Ok(Connector::new(origin, Some((Arc::new(tls::client_config(&upstream.trust)?), name))))
+}
+
+fn options(upstream: &UpstreamConfig, profile: &Profile) -> Result<Options, config::Error> {
+    let names: Vec<_> = profile.switches.iter().map(|switch| switch.name).collect();
+    let mut options = Options::default();
+    for (name, on) in &upstream.options {
+        let switch = profile.switches.iter().find(|switch| switch.name == name.value);
+        options.set(switch.ok_or_else(|| unknown("option", name, &names))?, *on);
+    }
+    Ok(options)
 }
 
 fn server_name(name: &str) -> anyhow::Result<ServerName<'static>> {

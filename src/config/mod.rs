@@ -21,7 +21,7 @@ pub use self::scalar::{Address, Admin};
 pub use self::upstream::{ListenerTls, UpstreamConfig};
 use self::yaml::Spanned;
 pub use self::yaml::{Located, suggest};
-use crate::engine::Budgets;
+use crate::engine::{Budgets, Mode};
 
 #[derive(Debug)]
 pub struct Config {
@@ -63,6 +63,7 @@ pub struct Error {
 struct File {
     state_dir: Option<PathBuf>,
     admin: Option<Parsed<Admin>>,
+    mode: Option<Mode>,
     log_format: Option<LogFormat>,
     id_headers: Option<Vec<Parsed<HeaderName>>>,
     budgets: Option<budgets::Section>,
@@ -97,6 +98,7 @@ impl Config {
         let mut config = Self { rule_patterns, ..Self::new(budgets) };
         config.state_dir = file.state_dir.map(|path| resolve_path(base, &path));
         config.admin = file.admin.map_or(config.admin, |Parsed(Admin(address))| address);
+        config.budgets.mode = file.mode.unwrap_or_default();
         config.log_format = file.log_format.unwrap_or_default();
         if let Some(names) = file.id_headers {
             config.id_headers = names.into_iter().map(|Parsed(name)| name).collect();

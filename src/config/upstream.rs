@@ -1,5 +1,6 @@
 //! One entry of `upstreams:`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ pub struct UpstreamConfig {
     /// The name to expect in its certificate, if not the URL's host.
     pub server_name: Option<String>,
     pub tls: ListenerTls,
+    /// The dialect's own settings.
+    pub options: Vec<(Located<String>, bool)>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -51,6 +54,7 @@ pub struct Section {
     insecure: Option<bool>,
     server_name: Option<String>,
     tls: Option<ListenerTls>,
+    options: Option<BTreeMap<String, Spanned<bool>>>,
 }
 
 pub fn resolve(
@@ -74,6 +78,10 @@ pub fn resolve(
         },
         other => other,
     };
+    let options = section.options.unwrap_or_default().into_iter().map(|(name, on)| {
+        let Located { value: on, line } = on.into();
+        (Located { value: name, line }, on)
+    });
     Ok(UpstreamConfig {
         name: name.into(),
         kind: section.kind.into(),
@@ -82,6 +90,7 @@ pub fn resolve(
         trust,
         server_name: section.server_name,
         tls,
+        options: options.collect(),
     })
 }
 

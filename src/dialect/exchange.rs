@@ -2,11 +2,13 @@
 
 use std::time::Instant;
 
-use super::{Failure, Fault, Profile, Reply, Request, Standing};
+use bytes::Bytes;
+
+use super::{Failure, Fault, Options, Profile, Reply, Request, Standing};
 use crate::engine::{Engine, Visit};
 
 /// The proxy calls `start`, does what is asked, and reports the next thing that happens, until the
-/// answer is [`Next::Deliver`] or [`Next::Fail`].
+/// client has its reply.
 pub trait Exchange: Send {
     fn start(&mut self, cx: &mut Context<'_>) -> Next;
 
@@ -20,7 +22,23 @@ pub trait Exchange: Send {
         Next::Fail(Failure::fault(&fault, None, cx.request))
     }
 
+    /// The result of [`Next::LookUp`].
+    fn looked_up(&mut self, _result: Result<Reply, Fault>, _cx: &mut Context<'_>) -> Next {
+        Next::Hold
+    }
+
+    /// After [`Next::Follow`]: takes a piece of the reply's body, and returns what to pass on.
+    fn chunk(&mut self, chunk: Bytes, _cx: &mut Context<'_>) -> Bytes {
+        chunk
+    }
+
+    /// The last bytes of a followed reply. `error` is the message, if `timer` has failed it.
+    fn end_stream(&mut self, _error: Option<&str>) -> Bytes {
+        Bytes::new()
+    }
+
     /// When to call `timer`. Asked again when that time comes, so it may move later unannounced.
+    /// To move it earlier from another exchange, call [`Engine::stir`].
     fn wake_at(&self, _cx: &Context<'_>) -> Option<Instant> {
         None
     }
@@ -32,6 +50,9 @@ pub trait Exchange: Send {
     /// The client left before the answer.
     fn hung_up(&mut self, _cx: &mut Context<'_>) {}
 
+    /// The upstream ended a followed reply.
+    fn stream_closed(&mut self, _cx: &mut Context<'_>) {}
+
     /// A mutation that has been sent is seen through to its reply, even if the client leaves.
     fn outlives_client(&self) -> bool {
         false
@@ -39,11 +60,19 @@ pub trait Exchange: Send {
 }
 
 pub enum Next {
+    /// Send the request. A read may be sent again, and its earlier reply is kept until then.
     Forward(Forward),
+    /// Send a read of the proxy's own, beside what is under way and in place of any other look-up.
+    /// Only the exchange's timer limits it.
+    LookUp(Box<Request>),
     /// Do nothing until the timer, or until what is under way ends.
     Hold,
-    /// Give the client the upstream's reply.
+    /// Give the client the upstream's latest reply.
     Deliver,
+    /// The same, but go on seeing its body and the timer until either ends it.
+    Follow,
+    /// Give the client this reply, which must say nothing that the upstream has not said.
+    Answer(Box<http::Response<Bytes>>),
     /// Give the client the dialect's error.
     Fail(Failure),
 }
@@ -62,6 +91,8 @@ pub enum Traffic {
     Read,
     /// Retried with back-off for as long as `budgets.outage`.
     Poll,
+    /// The upstream counts what it has handed out, so it is like a poll only until it is sent.
+    LongPoll,
     /// One try.
     Mutation,
     /// A mutation that a change under way depends on. While it has not been sent, like a poll.
@@ -82,6 +113,9 @@ pub struct Context<'a> {
     pub engine: &'a mut Engine,
     pub visit: &'a mut Visit,
     pub profile: &'static Profile,
+    pub options: &'a Options,
+    /// Whether the proxy is shutting down, so that nothing should be held any longer.
+    pub draining: bool,
     pub request: &'a Request,
     pub transit: &'a Transit,
     pub errands: &'a mut Vec<Errand>,
@@ -123,6 +157,13 @@ impl Traffic {
 
 impl Context<'_> {
     pub fn standing(&self, reply: &Reply) -> Standing {
-        (self.profile.standing)(reply.status())
+        (self.profile.standing)(reply)
+    }
+
+    /// The proxy calls this with each reply, before the exchange sees it.
+    pub fn accept_if_answered(&mut self, reply: &Reply) {
+        if self.standing(reply) == Standing::Accepted {
+            self.engine.accept(self.visit, self.now);
+        }
     }
 }

@@ -75,6 +75,12 @@ impl From<http::Request<Bytes>> for Request {
     }
 }
 
+impl From<Reply> for http::Response<Bytes> {
+    fn from(reply: Reply) -> Self {
+        Self::from_parts(reply.head, reply.body.unwrap_or_default())
+    }
+}
+
 impl Reply {
     pub fn status(&self) -> StatusCode {
         self.head.status

@@ -9,6 +9,7 @@ mod failure;
 mod lapsing;
 mod message;
 pub mod mutation;
+mod options;
 pub mod poll;
 #[cfg(test)]
 mod testing;
@@ -21,13 +22,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::http::{Response, StatusCode};
+use ::http::{HeaderName, Response};
 use bytes::Bytes;
 
 pub use self::exchange::{Context, Errand, Exchange, Forward, Intake, Next, Traffic, Transit};
 pub use self::failure::{Cause, Failure, Fault, FaultKind};
 pub use self::message::{Reply, Request};
-use crate::engine::Action;
+pub use self::options::{Options, Switch};
+use crate::engine::{Action, OperationId, Program};
 
 /// Every dialect. A new API is a folder and a line here.
 pub static PROFILES: &[&Profile] = &[&proxmox::PROFILE, &http::PROFILE];
@@ -35,6 +37,15 @@ pub static PROFILES: &[&Profile] = &[&proxmox::PROFILE, &http::PROFILE];
 pub trait Dialect: Send + Sync {
     /// Who the request claims to be. `None` where the upstream would not check the claim.
     fn credentials<'r>(&self, request: &'r Request) -> Option<Credentials<'r>>;
+
+    fn program<'r>(&self, _request: &'r Request) -> Program<'r> {
+        Program::Unknown
+    }
+
+    /// An id that the API carries outside HTTP's headers, if `id_headers` lists its name.
+    fn operation_id(&self, _request: &Request, _id_headers: &[HeaderName]) -> Option<OperationId> {
+        None
+    }
 
     /// Whether the request's body is needed to tell what the request is.
     fn intake(&self, _request: &Request) -> Intake {
@@ -59,6 +70,10 @@ pub struct Profile {
     pub build: fn() -> Arc<dyn Dialect>,
     /// Every action that a rule can match.
     pub actions: &'static [Action],
+    /// What its upstreams take under `options`.
+    pub switches: &'static [Switch],
+    /// The newest protocol that its clients are offered.
+    pub protocol: Protocol,
     /// A path that clients add themselves, and that users may leave on the upstream's URL.
     pub api_root: &'static str,
     /// How long its clients may pause between polls.
@@ -69,12 +84,19 @@ pub struct Profile {
     pub idle_for_mutations: Duration,
     /// Whether the server refuses chunked request bodies.
     pub needs_length: bool,
-    pub standing: fn(StatusCode) -> Standing,
+    pub standing: fn(&Reply) -> Standing,
     /// Text that some client reads as "gone", "done" or "try again". No error may contain it.
     pub phrases: &'static [&'static str],
 }
 
-/// What a reply's status says about the request that got it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// HTTP/2 has no reason phrase, which is all of an error that some clients show.
+    Http1,
+    Http2,
+}
+
+/// What a reply says about the request that got it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     /// The API answered, for better or worse, so it knows who asked.
@@ -103,6 +125,8 @@ pub struct Endpoint<'a> {
     pub port: u16,
     /// The proxy's own CA, if the listener uses it.
     pub ca_file: Option<&'a Path>,
+    /// The file that points clients at it, if it lends an identity.
+    pub client_file: Option<&'a Path>,
 }
 
 pub struct Variable {
@@ -114,9 +138,10 @@ pub struct Variable {
 
 impl Standing {
     /// What a status means anywhere in HTTP.
-    pub fn of(status: StatusCode) -> Self {
-        match status.as_u16() {
-            401 | 407 | 301..=303 | 307 | 308 => Self::Rejected,
+    pub fn of(reply: &Reply) -> Self {
+        match reply.status().as_u16() {
+            // A 504 can be a load balancer's, which has not checked the credential.
+            504 | 401 | 407 | 301..=303 | 307 | 308 => Self::Rejected,
             502 | 503 => Self::Unavailable,
             _ => Self::Accepted,
         }

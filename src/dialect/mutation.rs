@@ -74,7 +74,9 @@ impl Exchange for Mutation {
     fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
         match cx.standing(reply) {
             // Passed on, such a status makes some clients send the mutation again.
-            Standing::Lost | Standing::Glitch => self.fault(Fault::status(reply.status()), cx),
+            Standing::Lost | Standing::Glitch if !cx.engine.is_observing() => {
+                self.fault(Fault::status(reply.status()), cx)
+            }
             _ => Next::Deliver,
         }
     }
@@ -84,7 +86,7 @@ impl Exchange for Mutation {
     }
 
     fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
-        Some(self.limit(cx).deadline)
+        (!cx.engine.is_observing()).then(|| self.limit(cx).deadline)
     }
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {

@@ -1,12 +1,18 @@
 //! Reads and polls: the truth comes first, faults are ridden out, and nothing hangs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::{Context, Exchange, Failure, Fault, FaultKind, Intake, Next, Reply, Standing, Traffic};
-use crate::engine::{
-    Action, Digest, Effect, Expiry, Intent, Limit, Progress, Resource, Sighting, Target, Verdict,
-    Wait, Work,
+use super::{
+    Context, Exchange, Failure, Fault, FaultKind, Forward, Intake, Next, Reply, Request, Standing,
+    Traffic,
 };
+use crate::engine::{
+    Action, Digest, Effect, Expiry, Harm, Intent, Limit, Progress, Resource, Sighting, Target,
+    Verdict, Wait, Work,
+};
+
+/// A poll that has been open this long at its deadline may be lost, and is asked again.
+const SUSPECT: Duration = Duration::from_secs(1);
 
 /// What one API knows about one kind of poll.
 pub trait Probe: Send + 'static {
@@ -14,6 +20,16 @@ pub trait Probe: Send + 'static {
     const UNTRACKED: Traffic;
 
     fn sight(&self, reply: &Reply, wait: Option<Wait>, cx: &Context<'_>) -> Sighting;
+
+    /// The request to send instead, if the client's would get a reply that cannot be read.
+    fn rewrite(&self, _request: &Request) -> Option<Request> {
+        None
+    }
+
+    /// What a cut would do to a client that has had no answer to judge by.
+    fn harm(&self, _wait: Wait, _cx: &Context<'_>) -> Harm {
+        Harm::None
+    }
 
     /// Opens a step for a poll that had none, and whose answer is not final.
     fn adopt(&self, sighting: &Sighting, cx: &mut Context<'_>) -> Option<Wait>;
@@ -35,6 +51,7 @@ pub struct Poll<P> {
     probe: P,
     wait: Option<Wait>,
     read: Read,
+    asked_again: bool,
 }
 
 /// A request that is no wait. It passes after any expiry.
@@ -56,12 +73,24 @@ pub fn read(cx: &mut Context<'_>) -> Box<dyn Exchange> {
 
 impl<P: Probe> Poll<P> {
     pub fn boxed(probe: P, wait: Option<Wait>, cx: &Context<'_>) -> Box<dyn Exchange> {
-        Box::new(Self { probe, wait, read: Read::new(cx) })
+        Box::new(Self { probe, wait, read: Read::new(cx), asked_again: false })
+    }
+
+    /// The wait, if it may be cut with no answer to judge by.
+    fn cuttable(&self, cx: &Context<'_>) -> Option<Wait> {
+        self.wait.filter(|&wait| {
+            cx.engine.owns(cx.visit, wait.step)
+                && cx.engine.may_cut(wait.step, self.probe.harm(wait, cx))
+        })
     }
 
     fn limit(&self, cx: &Context<'_>) -> Option<(Wait, Limit)> {
-        let wait = self.wait?;
+        let wait = self.cuttable(cx)?;
         Some((wait, cx.engine.limit(wait.step, cx.now)?))
+    }
+
+    fn is_suspect(&self, limit: Limit) -> bool {
+        !self.asked_again && self.read.arrived + SUSPECT <= limit.deadline
     }
 
     fn cut(&self, wait: Wait, limit: Limit, fault: Option<&Fault>, cx: &mut Context<'_>) -> Next {
@@ -72,15 +101,16 @@ impl<P: Probe> Poll<P> {
 }
 
 impl<P: Probe> Exchange for Poll<P> {
-    fn start(&mut self, _: &mut Context<'_>) -> Next {
-        Next::forward(
-            if self.wait.is_some() { Traffic::Poll } else { P::UNTRACKED },
-            Intake::Inspect,
-        )
+    fn start(&mut self, cx: &mut Context<'_>) -> Next {
+        Next::Forward(Forward {
+            traffic: if self.wait.is_some() { Traffic::Poll } else { P::UNTRACKED },
+            reply: Intake::Inspect,
+            rewritten: self.probe.rewrite(cx.request).map(Box::new),
+        })
     }
 
     fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
-        if cx.standing(reply) != Standing::Accepted || reply.body.is_none() {
+        if !is_answer(reply, cx) {
             return Next::Deliver;
         }
         let sighting = self.probe.sight(reply, self.wait, cx);
@@ -95,8 +125,18 @@ impl<P: Probe> Exchange for Poll<P> {
         }
     }
 
+    fn looked_up(&mut self, result: Result<Reply, Fault>, cx: &mut Context<'_>) -> Next {
+        let Some(reply) = result.ok().filter(|reply| is_answer(reply, cx)) else {
+            return Next::Hold;
+        };
+        match self.reply(&reply, cx) {
+            Next::Deliver => Next::Answer(Box::new(reply.into())),
+            other => other,
+        }
+    }
+
     fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
-        match self.wait {
+        match self.cuttable(cx) {
             Some(wait) if fault.kind.is_transient() => {
                 let outage = Limit::on_silence(
                     self.read.arrived,
@@ -113,6 +153,7 @@ impl<P: Probe> Exchange for Poll<P> {
 
     fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
         match self.limit(cx) {
+            Some((_, limit)) if self.is_suspect(limit) => Some(limit.deadline),
             Some((_, limit)) => {
                 Some(limit.deadline.max(self.read.arrived) + cx.engine.budgets().grace)
             }
@@ -122,6 +163,10 @@ impl<P: Probe> Exchange for Poll<P> {
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {
         match self.limit(cx) {
+            Some((_, limit)) if self.is_suspect(limit) => {
+                self.asked_again = true;
+                Next::LookUp(Box::new(self.probe.rewrite(cx.request).unwrap_or(cx.request.clone())))
+            }
             Some((wait, limit)) => {
                 let silent = Fault::new(FaultKind::Reset, "the upstream did not answer");
                 self.cut(wait, limit, Some(cx.transit.fault.as_ref().unwrap_or(&silent)), cx)
@@ -131,7 +176,7 @@ impl<P: Probe> Exchange for Poll<P> {
     }
 
     fn hung_up(&mut self, cx: &mut Context<'_>) {
-        if let Some(wait) = self.wait {
+        if let Some(wait) = self.wait.filter(|wait| cx.engine.owns(cx.visit, wait.step)) {
             cx.engine.give_up(wait.step, cx.now);
         }
     }
@@ -158,7 +203,7 @@ impl Exchange for Read {
     }
 
     fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
-        Some(match self.named_limit(cx) {
+        (!cx.engine.is_observing()).then(|| match self.named_limit(cx) {
             Some(limit) => limit.deadline + cx.engine.budgets().grace,
             None => self.own_limit(cx).deadline,
         })
@@ -201,6 +246,10 @@ impl Probe for Repeated {
         let path = cx.request.path();
         Self::adopt_as(Resource::new(path, path), cx)
     }
+}
+
+fn is_answer(reply: &Reply, cx: &Context<'_>) -> bool {
+    cx.standing(reply) == Standing::Accepted && reply.body.is_some()
 }
 
 /// A reply of which the dialect can only tell whether it is the same as the last.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{Context, Dialect, Errand, Exchange, Next, Profile, Reply, Request, Standing, Transit};
+use super::{Context, Dialect, Errand, Exchange, Next, Options, Profile, Reply, Request, Transit};
 use crate::config::Config;
 use crate::engine::{Digest, Engine, Labels, Scope, Visit};
 
@@ -13,6 +13,8 @@ pub struct Bench {
     pub engine: Engine,
     pub now: Instant,
     pub labels: Labels,
+    pub options: Options,
+    pub draining: bool,
     pub errands: Vec<Errand>,
     profile: &'static Profile,
     dialect: Arc<dyn Dialect>,
@@ -48,6 +50,8 @@ impl Bench {
             engine: Engine::new(config.budgets, 1),
             now: Instant::now(),
             labels: Labels::default(),
+            options: Options::default(),
+            draining: false,
             errands: Vec::new(),
             profile,
             dialect: (profile.build)(),
@@ -69,6 +73,7 @@ impl Bench {
             self.profile.silence,
             credentials,
             self.labels.clone(),
+            self.dialect.program(&request),
         );
         let visit = self.engine.arrive(scope, self.now);
         let mut open = Open { request, visit, transit: Transit::default(), exchange: None };
@@ -92,9 +97,7 @@ impl Bench {
     pub fn answer(&mut self, open: &mut Open, reply: &Reply) -> Next {
         open.transit.sent.get_or_insert(self.now);
         self.tell(open, |exchange, cx| {
-            if cx.standing(reply) == Standing::Accepted {
-                cx.engine.accept(cx.visit, cx.now);
-            }
+            cx.accept_if_answered(reply);
             exchange.reply(reply, cx)
         })
     }
@@ -110,7 +113,7 @@ impl Bench {
     pub fn close(&mut self, open: Open, last: Next) -> Option<String> {
         self.engine.leave(open.visit, self.now);
         match last {
-            Next::Deliver => None,
+            Next::Deliver | Next::Answer(_) => None,
             Next::Fail(failure) => Some(failure.message(self.profile, None)),
             _ => panic!("the exchange has not ended"),
         }
@@ -131,6 +134,8 @@ impl Bench {
             engine: &mut self.engine,
             visit: &mut open.visit,
             profile: self.profile,
+            options: &self.options,
+            draining: self.draining,
             request: &open.request,
             transit: &open.transit,
             errands: &mut self.errands,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Action, Budget, Expiry, Kind, OperationId, Resource};
+use super::{Action, Budget, Expiry, Kind, Mode, OperationId, Resource};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -17,8 +17,11 @@ pub enum Event {
         outcome: Outcome,
         duration: Duration,
     },
-    /// A wait is past its deadline, but a cut would do harm. Once for each step.
-    Overdue(Expiry),
+    /// A wait is past its deadline and is not cut, because of the mode or of the harm that a cut
+    /// would do. Once for each step.
+    Overdue(Expiry, Mode),
+    /// A client was given an event that it had missed.
+    Healed(Summary),
     /// The client stopped waiting before the deadline. Once for each step.
     GaveUp {
         summary: Summary,

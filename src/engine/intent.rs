@@ -28,6 +28,7 @@ impl Action {
 pub struct Resource {
     name: Arc<str>,
     label: Arc<str>,
+    shared: bool,
 }
 
 /// What an operation does to its resource. Its first step decides.
@@ -71,7 +72,20 @@ pub enum Work {
 impl Resource {
     /// Rules match `name` (`qemu/1301`); messages show `label` (`VM 1301`).
     pub fn new(name: &str, label: &str) -> Self {
-        Self { name: printable(name, 600).into(), label: printable(label, 160).into() }
+        Self {
+            name: printable(name, 600).into(),
+            label: printable(label, 160).into(),
+            shared: false,
+        }
+    }
+
+    /// A name for many unrelated things, such as a storage's files. No step on it continues another.
+    pub fn shared(name: &str, label: &str) -> Self {
+        Self { shared: true, ..Self::new(name, label) }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared
     }
 
     pub fn name(&self) -> &str {

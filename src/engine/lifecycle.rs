@@ -111,6 +111,7 @@ impl Engine {
         let operation = &mut self.operations[key];
         if operation.standing == Standing::Provisional {
             operation.standing = Standing::Open;
+            self.processes.extend(operation.process.zip(Some(key)));
             self.events.push(Event::Opened {
                 summary: operation.summary(),
                 budget: operation.allowance.budget,
@@ -160,7 +161,8 @@ impl Engine {
         if step.result.is_none() && step.task().is_some() {
             return self.past_deadline(step, now) + FORGET_AFTER;
         }
-        let joinable = step.slot.is_some() && step.change.kind != Kind::Delete;
+        let joinable = (step.slot.is_some() && step.change.kind != Kind::Delete)
+            || self.operations[step.operation].process.is_some();
         let joins_until =
             if joinable { step.last_result + JOIN_WINDOW + JUST_AFTER } else { step.last_result };
         if step.followed || (step.result.is_none() && step.handle.is_some()) {
@@ -209,6 +211,10 @@ impl Engine {
         let operation = &mut self.operations[key];
         if operation.standing == Standing::Open {
             operation.standing = Standing::Ended;
+            if let Some(process) = operation.process.filter(|p| self.processes.get(p) == Some(&key))
+            {
+                self.processes.remove(&process);
+            }
             self.events.push(Event::Ended {
                 summary: operation.summary(),
                 outcome: operation.outcome,

@@ -31,8 +31,8 @@ pub use self::event::{Event, Outcome, Summary};
 pub use self::intent::{Action, Effect, Intent, Kind, Resource, Work};
 pub use self::limit::{Expiry, Extent, Limit, Source};
 pub use self::mutation::{Begun, Follow, Started};
-pub use self::policy::{Budgets, Matcher, OnExpiry, Remedy, Rule};
-pub use self::scope::{Digest, Labels, OperationId, Scope};
+pub use self::policy::{Budgets, Matcher, Mode, OnExpiry, Remedy, Rule};
+pub use self::scope::{Digest, Labels, OperationId, Program, Scope};
 pub use self::step::Note;
 pub use self::text::printable;
 pub use self::visit::{Stamp, Visit};
@@ -61,12 +61,15 @@ pub struct Engine {
     operations: SlotMap<OperationKey, Operation>,
     steps: SlotMap<StepKey, Step>,
     named: HashMap<Digest, OperationKey>,
+    /// The open operation of each process.
+    processes: HashMap<Digest, OperationKey>,
     /// Runs by id. There are several when two identities use one id on the same upstream.
     runs: HashMap<Digest, Vec<Run>>,
     /// Steps by their task or topic, and each resource's latest step.
     index: HashMap<Digest, StepKey>,
     agenda: Agenda,
     events: Vec<Event>,
+    stirred: bool,
     ids: fastrand::Rng,
 }
 
@@ -78,10 +81,12 @@ impl Engine {
             operations: SlotMap::default(),
             steps: SlotMap::default(),
             named: HashMap::new(),
+            processes: HashMap::new(),
             runs: HashMap::new(),
             index: HashMap::new(),
             agenda: Agenda::default(),
             events: Vec::new(),
+            stirred: false,
             ids: fastrand::Rng::with_seed(seed),
         }
     }
@@ -90,9 +95,23 @@ impl Engine {
         &self.budgets
     }
 
+    pub fn is_observing(&self) -> bool {
+        self.budgets.mode == Mode::Observe
+    }
+
     /// What has happened since the last call, for the log and the metrics.
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
+    }
+
+    /// Asks every request that is waiting to look at its deadline again, as it may now be earlier.
+    pub fn stir(&mut self) {
+        self.stirred = true;
+    }
+
+    /// Whether [`Engine::stir`] has been called since this last was.
+    pub fn take_stirred(&mut self) -> bool {
+        std::mem::take(&mut self.stirred)
     }
 
     /// How many operations are held in memory.

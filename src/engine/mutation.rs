@@ -50,6 +50,7 @@ impl Engine {
         let step = &self.steps[begun.step];
         if step.intent.work == Work::Awaited
             && !begun.further
+            && !self.is_observing()
             && let Some(limit) = self.spent_group(visit, now)
             && self.is_proven(visit)
         {
@@ -76,6 +77,9 @@ impl Engine {
         self.open_step(visit, key, sent, task, now);
         self.steps[key].followed = follow == Follow::Reads;
         self.take_slot(visit, key, now);
+        if self.steps[key].intent.work != Work::Immediate && result != Some(Outcome::Failed) {
+            self.retire_topic(visit, key, now);
+        }
         if let Some(result) = result {
             self.conclude(key, result, now);
         }
@@ -115,6 +119,37 @@ impl Engine {
         })
     }
 
+    /// Corrects a step with what only the upstream could tell, such as the name that it chose.
+    /// A step that is already confirmed keeps its budgets, and is found under its new resource.
+    pub fn amend(&mut self, visit: &Visit, key: StepKey, intent: Intent, now: Instant) {
+        let step = &mut self.steps[key];
+        if step.phase != Phase::Provisional {
+            step.intent.resource = intent.resource;
+            if step.slot.is_some() {
+                self.drop_slot(key);
+                self.take_slot(visit, key, now);
+            }
+            return;
+        }
+        let operation = &mut self.operations[step.operation];
+        if operation.latest.is_none() {
+            operation.subject = None;
+            operation.adopt_subject(&intent, &self.budgets);
+            step.change.kind = intent.effect.kind();
+        }
+        (step.allowance, step.remedy) = operation.terms(&intent, step.change.kind, &self.budgets);
+        step.intent = intent;
+    }
+
+    pub fn intent(&self, step: StepKey) -> &Intent {
+        &self.steps[step].intent
+    }
+
+    /// Whether the process that sent the request has an operation under way.
+    pub fn is_process_busy(&self, visit: &Visit) -> bool {
+        self.process_operation(visit).is_some()
+    }
+
     pub fn set_note(&mut self, step: StepKey, note: Note) {
         self.steps[step].note = Some(note);
     }
@@ -143,7 +178,8 @@ impl Engine {
         let continued = self.continued(visit, &intent, now);
         let further = continued.is_some();
         let spent = self.spent_group(visit, now).filter(|_| intent.work == Work::CleanUp);
-        let key = visit.named.or(continued.as_ref().map(|(key, _)| *key)).unwrap_or_else(|| {
+        let known = visit.named.or(self.process_operation(visit));
+        let key = known.or(continued.as_ref().map(|(key, _)| *key)).unwrap_or_else(|| {
             let id = OperationId::inferred(&mut self.ids);
             self.operations.insert(Operation::new(id, &visit.scope, visit.run, &self.budgets, now))
         });
@@ -156,18 +192,15 @@ impl Engine {
         if operation.standing == Standing::Provisional && intent.work != Work::Repeated {
             operation.adopt_subject(&intent, &self.budgets);
         }
-        let facts = operation.facts(&intent.resource, change.kind);
+        let (allowance, remedy) = operation.terms(&intent, change.kind, &self.budgets);
         let step = Step {
             operation: key,
-            // A budget from a header takes the place of the configured ones, those of steps too.
-            allowance: self
-                .budgets
-                .for_step(facts, intent.action)
-                .filter(|_| operation.asked.is_none()),
-            remedy: self.budgets.remedy(facts, intent.action),
+            allowance,
+            remedy,
             intent,
             change,
             phase: Phase::Provisional,
+            credential: visit.scope.credential,
             started: now,
             clean_up: spent.map(|limit| (now, limit.source)),
             result: None,
@@ -184,10 +217,14 @@ impl Engine {
             review_at: None,
             note: None,
         };
-        let (whole_budget, remedy) = (step.whole_budget(operation), step.remedy);
+        let whole_budget = step.whole_budget(operation);
         let step = self.steps.insert(step);
         visit.held.push(step);
         Begun { step, further, whole_budget, remedy }
+    }
+
+    fn process_operation(&self, visit: &Visit) -> Option<OperationKey> {
+        self.processes.get(&visit.scope.process?).copied()
     }
 
     /// The operation and the change that `intent` is a further step of.
@@ -261,6 +298,15 @@ impl Engine {
             self.index.insert(handle.key(), key);
         }
         self.open_operation(operation_key);
+    }
+
+    /// What was being asked about a resource before it changed is another question afterwards.
+    fn retire_topic(&mut self, visit: &Visit, key: StepKey, now: Instant) {
+        let topic = visit.scope.key("topic", self.steps[key].intent.resource.name());
+        if let Some(&earlier) = self.index.get(&topic) {
+            self.drop_handle(earlier);
+            self.review_step(earlier, now);
+        }
     }
 
     /// Makes a step its resource's latest.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::policy::{Allowance, Facts};
 use super::{
     Action, Budgets, Digest, Extent, FORGET_AFTER, Intent, Kind, Limit, OperationId, Outcome,
-    Resource, Scope, Source, StepKey, Summary,
+    Remedy, Resource, Scope, Source, StepKey, Summary,
 };
 
 pub(super) struct Operation {
@@ -15,6 +15,8 @@ pub(super) struct Operation {
     pub standing: Standing,
     /// Present when a header named it.
     pub name: Option<Box<Name>>,
+    /// Present when it is all the steps of one process.
+    pub process: Option<Digest>,
     pub subject: Option<Subject>,
     /// From `X-Operation-Timeout`.
     pub asked: Option<Duration>,
@@ -113,6 +115,7 @@ impl Operation {
             upstream: scope.upstream.clone(),
             standing: Standing::Provisional,
             name,
+            process: scope.process,
             subject: None,
             asked,
             allowance: budgets.for_operation(facts, asked),
@@ -137,7 +140,20 @@ impl Operation {
         }
     }
 
-    pub fn facts<'a>(&'a self, resource: &'a Resource, kind: Kind) -> Facts<'a> {
+    /// What the rules say about one of its steps.
+    pub fn terms(
+        &self,
+        intent: &Intent,
+        kind: Kind,
+        budgets: &Budgets,
+    ) -> (Option<Allowance>, Remedy) {
+        let facts = self.facts(&intent.resource, kind);
+        // A budget from a header takes the place of the configured ones, those of steps too.
+        let allowance = budgets.for_step(facts, intent.action).filter(|_| self.asked.is_none());
+        (allowance, budgets.remedy(facts, intent.action))
+    }
+
+    fn facts<'a>(&'a self, resource: &'a Resource, kind: Kind) -> Facts<'a> {
         Facts {
             upstream: &self.upstream,
             id: self.name.as_ref().map(|_| &self.id),
@@ -230,11 +246,11 @@ impl Proven {
     pub fn add(&mut self, scope: &Scope) {
         if !self.contains(scope) {
             self.0.truncate(Self::CAPACITY - 1);
-            self.0.splice(..0, scope.credential);
+            self.0.insert(0, scope.credential);
         }
     }
 
     pub fn contains(&self, scope: &Scope) -> bool {
-        scope.credential.is_some_and(|credential| self.0.contains(&credential))
+        self.0.contains(&scope.credential)
     }
 }

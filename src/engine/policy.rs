@@ -9,6 +9,7 @@ use super::{Action, Budget, Kind, OperationId, Source};
 /// The `budgets:` block of the config.
 #[derive(Clone, Debug)]
 pub struct Budgets {
+    pub mode: Mode,
     pub default: Budget,
     /// The setting that gave `default`, for messages.
     pub default_setting: &'static str,
@@ -24,6 +25,15 @@ pub struct Budgets {
     /// The most that a header can ask for.
     pub max: Duration,
     pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Time and report everything; cut, hold, retry, heal and cancel nothing.
+    Observe,
 }
 
 /// With an `action`, a rule limits that step; without, the whole operation.
@@ -80,6 +90,7 @@ pub(super) struct Allowance {
 impl Budgets {
     pub fn new(default: Budget) -> Self {
         Self {
+            mode: Mode::default(),
             default,
             default_setting: "budgets.default",
             create: None,

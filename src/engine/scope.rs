@@ -67,15 +67,30 @@ pub struct Labels {
     pub run_budget: Option<Duration>,
 }
 
+/// Which of a caller's programs sent a request. One program's reads are no waits for another's steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program<'a> {
+    /// The API's clients do not say.
+    Unknown,
+    /// Any process of the program with this name.
+    Named(&'a str),
+    /// One process that does one job, so all of its steps are one operation.
+    Process(&'a str),
+}
+
 /// A request as the engine knows it.
 #[derive(Clone, Debug)]
 pub struct Scope {
     pub(super) upstream: Arc<str>,
     /// The upstream, the identity and the run together.
     pub(super) caller: Digest,
-    /// The exact ticket or token. Only a request with labels can be refused, so only it has one.
-    pub(super) credential: Option<Digest>,
+    /// The exact ticket or token.
+    pub(super) credential: Digest,
     pub(super) labels: Labels,
+    /// The caller, narrowed to its named operation or else to its program.
+    lane: Digest,
+    /// The lane, if it is one process.
+    pub(super) process: Option<Digest>,
     /// How long this API's clients may pause between polls.
     pub(super) silence: Duration,
 }
@@ -88,12 +103,19 @@ impl Scope {
         silence: Duration,
         (identity, credential): (&[u8], &[u8]),
         labels: Labels,
+        program: Program<'_>,
     ) -> Self {
         let run = labels.run.as_ref().map_or("", OperationId::as_str);
         let caller = secret.with(&[upstream.as_bytes(), identity, run.as_bytes()]);
-        let labelled = labels.operation.is_some() || labels.run.is_some();
-        let credential = labelled.then(|| caller.with(&[b"credential", credential]));
-        Self { upstream, caller, credential, labels, silence }
+        let credential = caller.with(&[b"credential", credential]);
+        let (lane, process) = match (&labels.operation, program) {
+            (Some(id), _) => (caller.with(&[b"operation", id.as_str().as_bytes()]), false),
+            (None, Program::Unknown) => (caller, false),
+            (None, Program::Named(name)) => (caller.with(&[b"program", name.as_bytes()]), false),
+            (None, Program::Process(id)) => (caller.with(&[b"process", id.as_bytes()]), true),
+        };
+        let process = process.then_some(lane);
+        Self { upstream, caller, credential, labels, lane, process, silence }
     }
 
     pub fn caller(&self) -> Digest {
@@ -104,10 +126,9 @@ impl Scope {
         self.labels.operation.is_some()
     }
 
-    /// A key that only this caller, within its named operation if it has one, can arrive at.
+    /// A key that only this caller can arrive at, within its named operation or its program.
     pub(super) fn key(&self, space: &str, name: &str) -> Digest {
-        let operation = self.labels.operation.as_ref().map_or("", OperationId::as_str);
-        self.caller.with(&[space.as_bytes(), operation.as_bytes(), name.as_bytes()])
+        self.lane.with(&[space.as_bytes(), name.as_bytes()])
     }
 
     /// A task is found whether or not its polls repeat the operation's id.

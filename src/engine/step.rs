@@ -19,6 +19,8 @@ pub(super) struct Step {
     pub intent: Intent,
     pub change: Change,
     pub phase: Phase,
+    /// The credential that the upstream last accepted for it.
+    pub credential: Digest,
     pub started: Instant,
     pub allowance: Option<Allowance>,
     pub remedy: Remedy,
@@ -98,7 +100,8 @@ impl Step {
             (Kind::Create, Effect::Configure) => true,
             _ => !repeated,
         };
-        (joins && now <= self.last_result + JOIN_WINDOW).then_some(change)
+        (joins && !next.resource.is_shared() && now <= self.last_result + JOIN_WINDOW)
+            .then_some(change)
     }
 
     pub fn own_limit(&self) -> Option<Limit> {

@@ -21,6 +21,8 @@ pub struct Visit {
 pub struct Stamp {
     pub operation: OperationId,
     pub deadline: Option<Instant>,
+    /// Whether the client may be told: it has shown that the operation is its own.
+    pub owned: bool,
 }
 
 impl Visit {
@@ -49,6 +51,9 @@ impl Engine {
 
     /// The upstream took the request's credential: its run and its named operation now count.
     pub fn accept(&mut self, visit: &mut Visit, now: Instant) {
+        for &step in &visit.held {
+            self.steps[step].credential = visit.scope.credential;
+        }
         self.accept_run(visit, now);
         self.accept_name(visit, now);
     }
@@ -64,12 +69,18 @@ impl Engine {
     }
 
     pub fn stamp(&self, visit: &Visit, now: Instant) -> Option<Stamp> {
-        let (operation, limit) = match visit.held.last() {
-            Some(&step) => (self.steps[step].operation, self.limit(step, now)),
-            None => (visit.named?, self.named_limit(visit, now)),
+        let (operation, limit, owned) = match visit.held.last() {
+            Some(&step) => {
+                (self.steps[step].operation, self.limit(step, now), self.owns(visit, step))
+            }
+            None => (visit.named?, self.named_limit(visit, now), self.is_proven(visit)),
         };
-        let operation = self.operations[operation].id.clone();
-        Some(Stamp { operation, deadline: limit.map(|limit| limit.deadline) })
+        let operation = &self.operations[operation];
+        Some(Stamp {
+            operation: operation.id.clone(),
+            deadline: limit.map(|limit| limit.deadline),
+            owned: owned || operation.standing == Standing::Provisional,
+        })
     }
 
     /// The deadline of the request's named operation, or of its run if that is earlier.
@@ -79,7 +90,7 @@ impl Engine {
 
     /// Cuts a request that belongs to no step, if its named operation is spent.
     pub fn cut_named(&mut self, visit: &Visit, now: Instant) -> Option<Expiry> {
-        let key = visit.named?;
+        let key = visit.named.filter(|_| !self.is_observing())?;
         let limit = self.operations[key].limit(now).filter(|limit| limit.is_spent(now))?;
         let summary = Summary { action: None, resource: None, ..self.operations[key].summary() };
         Some(self.refuse(visit, summary, limit, now))
@@ -90,6 +101,12 @@ impl Engine {
         let name = visit.named.and_then(|key| self.operations[key].name.as_ref());
         name.is_some_and(|name| name.proven.contains(&visit.scope))
             || self.run_of(&visit.scope).is_some_and(|run| run.proven.contains(&visit.scope))
+    }
+
+    /// Whether the upstream has accepted this very credential for this step. A request that only
+    /// claims the caller's identity must not cut the step, however long its answer takes.
+    pub fn owns(&self, visit: &Visit, step: StepKey) -> bool {
+        self.steps[step].credential == visit.scope.credential || self.is_proven(visit)
     }
 
     pub(super) fn refuse(

@@ -54,6 +54,8 @@ pub enum Progress {
     Unfinished,
     /// The dialect cannot tell whether the client wants more than this answer.
     Unclear(Digest),
+    /// The same, but a client that asks no more has got what it wanted.
+    Perhaps(Digest),
 }
 
 /// Whether a cut would leave things worse than the client's own timeout.
@@ -94,7 +96,12 @@ impl Engine {
                 step.followed && (step.holds > 0 || visit.arrived < step.last_seen + step.silence)
             })?,
         };
-        self.steps[key].holds += 1;
+        let step = &mut self.steps[key];
+        step.holds += 1;
+        if let Some(name) = self.operations[step.operation].name.as_ref().filter(|_| step.is_read())
+        {
+            step.clean_up = name.clean_up;
+        }
         visit.held.push(key);
         Some(Wait::new(key, target))
     }
@@ -110,11 +117,27 @@ impl Engine {
         step.summary(&self.operations[step.operation])
     }
 
-    /// Takes in the answer to a poll, and says whether the client gets it.
-    pub fn observe(&mut self, wait: Wait, sighting: &Sighting, now: Instant) -> Verdict {
-        let step = &mut self.steps[wait.step];
+    /// The client is still there, though it has been told nothing new.
+    pub fn touch(&mut self, key: StepKey, now: Instant) {
+        let step = &mut self.steps[key];
         step.last_seen = now;
         self.operations[step.operation].last_seen = now;
+    }
+
+    /// The proxy delivered a real event that the client had missed.
+    pub fn heal(&mut self, key: StepKey) {
+        self.events.push(Event::Healed(self.summary(key)));
+    }
+
+    /// Whether a client waiting for this step has been cut at its deadline.
+    pub fn was_cut(&self, key: StepKey) -> bool {
+        self.steps[key].reported.cut
+    }
+
+    /// Takes in the answer to a poll, and says whether the client gets it.
+    pub fn observe(&mut self, wait: Wait, sighting: &Sighting, now: Instant) -> Verdict {
+        self.touch(wait.step, now);
+        let step = &mut self.steps[wait.step];
         if step.last_state.as_deref() != Some(&sighting.state) {
             step.last_state = Some(printable(&sighting.state, 240).into());
         }
@@ -122,12 +145,17 @@ impl Engine {
             Progress::Succeeded => return self.finish(wait, Outcome::Succeeded, now),
             Progress::Failed => return self.finish(wait, Outcome::Failed, now),
             Progress::Unfinished => true,
-            Progress::Unclear(answer) => self.is_polled_past(wait.step, answer, now),
+            Progress::Unclear(answer) | Progress::Perhaps(answer) => {
+                self.is_polled_past(wait.step, answer, now)
+            }
         };
+        let step = &mut self.steps[wait.step];
         if !waiting {
+            if matches!(sighting.progress, Progress::Perhaps(_)) && step.result.is_none() {
+                (step.result, step.last_result) = (Some(Outcome::Succeeded), now);
+            }
             return Verdict::Pass;
         }
-        let step = &mut self.steps[wait.step];
         step.reported.waited = true;
         // The task had only queued the change, or the resource was ahead of the task.
         step.result.take_if(|result| *result == Outcome::Succeeded);
@@ -139,14 +167,17 @@ impl Engine {
         let Some(limit) = self.limit(key, now).filter(|limit| limit.is_spent(now)) else {
             return Verdict::Pass;
         };
-        let step = &mut self.steps[key];
-        if harm == Harm::None || step.remedy.force == Some(true) {
+        if self.may_cut(key, harm) {
             return Verdict::Cut(limit);
         }
-        if !std::mem::replace(&mut step.reported.overdue, true) {
-            self.events.push(Event::Overdue(self.expiry(key, limit)));
+        if !std::mem::replace(&mut self.steps[key].reported.overdue, true) {
+            self.events.push(Event::Overdue(self.expiry(key, limit), self.budgets.mode));
         }
         Verdict::Pass
+    }
+
+    pub fn may_cut(&self, key: StepKey, harm: Harm) -> bool {
+        !self.is_observing() && (harm == Harm::None || self.steps[key].remedy.force == Some(true))
     }
 
     /// Ends a step because a client waiting for it is being cut. Its task keeps the deadline; any
@@ -182,7 +213,7 @@ impl Engine {
     }
 
     /// The latest step on a resource, unless its inferred operation has ended.
-    pub(super) fn latest_step(&self, visit: &Visit, resource: &str) -> Option<StepKey> {
+    pub fn latest_step(&self, visit: &Visit, resource: &str) -> Option<StepKey> {
         let key = *self.index.get(&visit.scope.key("resource", resource))?;
         let operation = self.steps[key].operation;
         let current = match visit.named {
@@ -199,7 +230,10 @@ impl Engine {
         }
         step.last_result = now;
         step.chain = None;
-        self.operations[step.operation].pause.end(key, now);
+        // Otherwise the client may yet wait on, and that time is the step's too.
+        if !step.followed && step.handle.is_none() {
+            self.operations[step.operation].pause.end(key, now);
+        }
     }
 
     fn finish(&mut self, wait: Wait, result: Outcome, now: Instant) -> Verdict {

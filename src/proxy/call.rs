@@ -5,15 +5,18 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use http::Response;
 use parking_lot::Mutex;
-use tokio::time::sleep_until;
+use tokio::time::timeout_at;
 
 use super::body::Body;
+use super::follow::Followed;
 use super::forward::{Answer, Patience, Sending};
 use super::{Upstream, headers, now};
 use crate::dialect::{
-    Cause, Context, Errand, Exchange, Failure, Fault, Forward, Next, Request, Standing, Transit,
+    Cause, Context, Errand, Exchange, Failure, Fault, Forward, Intake, Next, Request, Traffic,
+    Transit,
 };
 use crate::engine::{Labels, Scope, Stamp, Visit};
 
@@ -36,6 +39,10 @@ pub struct Call {
 /// How a call ended.
 pub enum Ending {
     Answered(Answer),
+    /// The call goes on for as long as the answer's body does.
+    Followed(Box<Followed>),
+    /// The dialect wrote the reply.
+    Made(Box<Response<Bytes>>),
     Failed(Failure),
 }
 
@@ -56,6 +63,8 @@ impl Call {
                 engine,
                 visit: &mut visit,
                 profile: upstream.profile,
+                options: &upstream.options,
+                draining: upstream.proxy.is_draining(),
                 request: &request,
                 transit: &Transit::default(),
                 errands: &mut Vec::new(),
@@ -83,16 +92,22 @@ impl Call {
     pub async fn run(mut self, gone: impl Future<Output = ()>) -> Option<(Ending, Option<Stamp>)> {
         let mut gone = pin!(gone);
         let mut sending: Option<Pending<Result<Answer, Fault>>> = None;
+        let mut looking: Option<Pending<Result<Answer, Fault>>> = None;
         let (mut answer, mut client_left) = (None, false);
         let mut next = self.tell(|exchange, cx| exchange.start(cx))?;
         let ending = loop {
             match next {
                 Next::Forward(forward) => sending = Some(Box::pin(self.sending(forward).run())),
+                Next::LookUp(request) => looking = Some(Box::pin(self.look_up(*request).run())),
                 Next::Hold => {}
                 Next::Deliver => break Ending::Answered(answer?),
+                Next::Follow => {
+                    let stamp = self.stamp.take();
+                    return Some((Ending::Followed(Box::new(Followed::new(self, answer?))), stamp));
+                }
+                Next::Answer(response) => break Ending::Made(response),
                 Next::Fail(failure) => break Ending::Failed(failure),
             }
-            let wake_at = self.wake_at;
             next = tokio::select! {
                 // An answer that is already here wins over the deadline.
                 biased;
@@ -107,26 +122,50 @@ impl Call {
                         Err(fault) => self.tell(|exchange, cx| exchange.fault(fault, cx))?,
                     }
                 }
-                () = wake(wake_at) => self.tell(|exchange, cx| match exchange.wake_at(cx) {
-                    Some(at) if at <= cx.now => exchange.timer(cx),
-                    _ => Next::Hold,
-                })?,
+                result = finish(&mut looking) => {
+                    let result = result.map(|answer| answer.reply);
+                    self.tell(|exchange, cx| {
+                        result.iter().for_each(|reply| cx.accept_if_answered(reply));
+                        exchange.looked_up(result, cx)
+                    })?
+                }
+                () = self.alarm() => self.check_timer()?,
             };
         };
         Some((ending, self.stamp.take()))
     }
 
+    /// Ends when the exchange's timer may be due.
+    pub async fn alarm(&mut self) {
+        let stirred = self.upstream.proxy.stirred.notified();
+        match self.wake_at {
+            Some(at) => drop(timeout_at(at.into(), stirred).await),
+            None => stirred.await,
+        }
+    }
+
+    pub fn check_timer(&mut self) -> Option<Next> {
+        self.tell(|exchange, cx| match exchange.wake_at(cx) {
+            Some(at) if at <= cx.now => exchange.timer(cx),
+            _ => Next::Hold,
+        })
+    }
+
+    /// The last bytes of a followed reply, which carry its failure if it has one.
+    pub fn end_stream(&mut self, failure: Option<&Failure>) -> Bytes {
+        let message = failure.map(|failure| report(&self.upstream, failure, self.stamp.as_ref()));
+        self.exchange.end_stream(message.as_deref())
+    }
+
     fn replied(&mut self, answer: &Answer) -> Option<Next> {
         self.tell(|exchange, cx| {
-            if cx.standing(&answer.reply) == Standing::Accepted {
-                cx.engine.accept(cx.visit, cx.now);
-            }
+            cx.accept_if_answered(&answer.reply);
             exchange.reply(&answer.reply, cx)
         })
     }
 
     /// Gives the exchange one input. The visit ends with the exchange's last word.
-    fn tell(
+    pub fn tell(
         &mut self,
         input: impl FnOnce(&mut dyn Exchange, &mut Context<'_>) -> Next,
     ) -> Option<Next> {
@@ -138,6 +177,8 @@ impl Call {
                 engine,
                 visit: self.visit.as_mut()?,
                 profile: self.upstream.profile,
+                options: &self.upstream.options,
+                draining: self.upstream.proxy.is_draining(),
                 request: &self.request,
                 transit: &self.transit.lock().clone(),
                 errands: &mut errands,
@@ -145,7 +186,9 @@ impl Call {
             let next = input(&mut *self.exchange, cx);
             self.stamp = cx.engine.stamp(cx.visit, now);
             match next {
-                Next::Deliver | Next::Fail(_) => engine.leave(self.visit.take()?, now),
+                Next::Deliver | Next::Answer(_) | Next::Fail(_) => {
+                    engine.leave(self.visit.take()?, now)
+                }
                 _ => self.wake_at = self.exchange.wake_at(cx),
             }
             Some(next)
@@ -160,7 +203,10 @@ impl Call {
                 let body = request.body.clone().map(Body::from).or_else(|| self.body.take());
                 (Arc::from(request), body)
             }
-            None => (self.request.clone(), self.body.take()),
+            None => {
+                let replica = self.body.as_ref().and_then(Body::replica);
+                (self.request.clone(), replica.or_else(|| self.body.take()))
+            }
         };
         Sending {
             upstream: self.upstream.clone(),
@@ -172,6 +218,13 @@ impl Call {
             transit: self.transit.clone(),
             patience: self.patience,
         }
+    }
+
+    fn look_up(&mut self, request: Request) -> Sending {
+        let rewritten =
+            Some(Box::new(Request { body: Some(request.body.unwrap_or_default()), ..request }));
+        let forward = Forward { traffic: Traffic::Read, reply: Intake::Inspect, rewritten };
+        Sending { transit: Arc::default(), ..self.sending(forward) }
     }
 }
 
@@ -187,23 +240,30 @@ impl Drop for Call {
     }
 }
 
-/// The one place where a failure becomes a reply and a log line.
+/// The one place where a failure becomes a reply.
 pub fn render(
     upstream: &Upstream,
     request: &Request,
     failure: &Failure,
     stamp: Option<&Stamp>,
 ) -> Response<Body> {
-    let message = failure.message(upstream.profile, stamp.map(|stamp| &stamp.operation));
+    let message = report(upstream, failure, stamp);
+    let mut response = upstream.dialect.error(request, failure.cause, &message).map(Body::from);
+    headers::set_proxy_status(response.headers_mut(), Some(failure.cause));
+    response
+}
+
+/// Logs a failure, and returns its message.
+fn report(upstream: &Upstream, failure: &Failure, stamp: Option<&Stamp>) -> String {
+    let message = failure
+        .message(upstream.profile, stamp.filter(|stamp| stamp.owned).map(|stamp| &stamp.operation));
     let telemetry = &upstream.proxy.telemetry;
     match (&failure.summary, failure.cause) {
         (Some(summary), Cause::Cut) => telemetry.cut(summary, &message),
         (_, Cause::CutAgain) => {}
         _ => telemetry.failed(&upstream.name, &message),
     }
-    let mut response = upstream.dialect.error(request, failure.cause, &message).map(Body::from);
-    headers::set_proxy_status(response.headers_mut(), failure.cause);
-    response
+    message
 }
 
 /// With no identity there is no caller to keep an id or a run for.
@@ -215,6 +275,7 @@ fn scope(upstream: &Upstream, request: &Request, labels: Labels) -> Scope {
             upstream.profile.silence,
             credentials,
             labels,
+            upstream.dialect.program(request),
         )
     };
     match upstream.dialect.credentials(request) {
@@ -247,11 +308,4 @@ async fn finish<T>(slot: &mut Option<Pending<T>>) -> T {
     let output = future.await;
     *slot = None;
     output
-}
-
-async fn wake(at: Option<Instant>) {
-    match at {
-        Some(at) => sleep_until(at.into()).await,
-        None => pending().await,
-    }
 }

@@ -15,7 +15,7 @@ use super::redirect::{self, Destination};
 use super::tunnel::Tunnel;
 use super::{Upstream, headers, now};
 use crate::dialect::{Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit};
-use crate::engine::{Budgets, OperationId};
+use crate::engine::{Budgets, Mode, OperationId};
 
 /// The most of a body that is held in memory for a dialect to read.
 pub const INSPECT_LIMIT: usize = 4 << 20;
@@ -44,6 +44,7 @@ pub struct Patience {
     /// For a body to make progress.
     pub read: Duration,
     outage: Duration,
+    mode: Mode,
 }
 
 pub struct Answer {
@@ -54,12 +55,17 @@ pub struct Answer {
 
 impl From<&Budgets> for Patience {
     fn from(budgets: &Budgets) -> Self {
-        Self { read: budgets.read, outage: budgets.outage }
+        Self { read: budgets.read, outage: budgets.outage, mode: budgets.mode }
     }
 }
 
 impl Sending {
     pub async fn run(mut self) -> Result<Answer, Fault> {
+        if self.patience.mode == Mode::Observe {
+            // Its one try is as the client's own would have been.
+            let answer = Box::pin(self.send(&self.target())).await;
+            return answer.inspect_err(|fault| self.count(fault));
+        }
         let (mut failing_since, mut ask_again) = (None, ASK_AGAIN);
         for retries in 0u32.. {
             let limit = (self.traffic == Traffic::Poll).then_some(ask_again);
@@ -80,7 +86,7 @@ impl Sending {
                     continue;
                 }
             };
-            self.upstream.proxy.telemetry.upstream_error(&self.upstream.name, fault.kind.as_str());
+            self.count(&fault);
             let left =
                 self.patience.outage.saturating_sub(now() - *failing_since.get_or_insert_with(now));
             if !self.may_retry(&fault, answer.as_ref(), retries, left) {
@@ -107,26 +113,29 @@ impl Sending {
                 brief && retries < QUICK_RETRIES && fault.kind != FaultKind::RedirectLoop
             }
             Traffic::Poll => !outage_left.is_zero(),
-            Traffic::FurtherStep => !outage_left.is_zero() && self.transit.lock().sent.is_none(),
+            Traffic::FurtherStep | Traffic::LongPoll => {
+                !outage_left.is_zero() && self.transit.lock().sent.is_none()
+            }
             Traffic::Mutation => false,
         };
         allowed && fault.kind.is_transient() && self.body.is_some()
     }
 
+    fn count(&self, fault: &Fault) {
+        self.upstream.proxy.telemetry.upstream_error(&self.upstream.name, fault.kind.as_str());
+    }
+
+    fn target(&self) -> PathAndQuery {
+        self.request.head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"))
+    }
+
     fn standing(&self, answer: &Answer) -> Standing {
-        (self.upstream.profile.standing)(answer.reply.status())
+        (self.upstream.profile.standing)(&answer.reply)
     }
 
     /// Only a read is led on, and only within the upstream, so credentials reach no other origin.
     async fn follow_redirects(&mut self) -> Result<Answer, Fault> {
-        let first = self
-            .request
-            .head
-            .uri
-            .path_and_query()
-            .cloned()
-            .unwrap_or(PathAndQuery::from_static("/"));
-        let (mut target, mut visited) = (first, Vec::new());
+        let (mut target, mut visited) = (self.target(), Vec::new());
         loop {
             let answer = self.send(&target).await?;
             if !matches!(answer.reply.status().as_u16(), 301..=303 | 307 | 308) {
@@ -161,7 +170,7 @@ impl Sending {
 
     async fn send(&mut self, target: &PathAndQuery) -> Result<Answer, Fault> {
         let profile = self.upstream.profile;
-        let max_idle = if self.traffic.is_mutation() {
+        let max_idle = if self.traffic.is_mutation() || self.traffic == Traffic::LongPoll {
             profile.idle_for_mutations
         } else {
             profile.idle_for_reads

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{CONNECTION, TE, UPGRADE};
+use http::header::{CONNECTION, COOKIE, HOST, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::dialect::{Cause, Failure};
@@ -84,10 +84,24 @@ pub fn set_deadline(headers: &mut HeaderMap, deadline: SystemTime) {
     }
 }
 
-pub fn set_proxy_status(headers: &mut HeaderMap, cause: Cause) {
-    if let Ok(status) = HeaderValue::try_from(format!("deadlined; error={}", cause.proxy_status()))
-    {
+/// Marks a reply that the proxy made. `cause` is absent if it is no error.
+pub fn set_proxy_status(headers: &mut HeaderMap, cause: Option<Cause>) {
+    let error = cause.map(|cause| format!("; error={}", cause.proxy_status())).unwrap_or_default();
+    if let Ok(status) = HeaderValue::try_from(format!("deadlined{error}")) {
         headers.insert(&PROXY_STATUS, status);
+    }
+}
+
+/// Gives an HTTP/2 request the headers that it would have had in HTTP/1.1.
+pub fn downgrade(head: &mut http::request::Parts) {
+    if let Some(Ok(host)) = head.uri.authority().map(|host| host.as_str().parse()) {
+        head.headers.insert(HOST, host);
+    }
+    let crumbs: Vec<_> = head.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if crumbs.len() > 1
+        && let Ok(cookie) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))
+    {
+        head.headers.insert(COOKIE, cookie);
     }
 }
 

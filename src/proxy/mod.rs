@@ -4,6 +4,7 @@
 mod body;
 mod call;
 mod connect;
+mod follow;
 mod forward;
 mod headers;
 mod listener;
@@ -13,10 +14,12 @@ mod redirect;
 mod tunnel;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use http::HeaderName;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -24,7 +27,7 @@ pub use self::connect::Connector;
 pub use self::listener::{accept, serve};
 use self::pool::Pool;
 use crate::config::Origin;
-use crate::dialect::{Dialect, Profile};
+use crate::dialect::{Dialect, Options, Profile};
 use crate::engine::{Budgets, Digest, Engine};
 use crate::telemetry::Telemetry;
 
@@ -34,6 +37,10 @@ const HOUSEKEEPING: Duration = Duration::from_secs(1);
 /// What every listener shares.
 pub struct Proxy {
     engine: Mutex<Engine>,
+    /// Wakes every waiting request, to look at its deadline again.
+    stirred: Notify,
+    /// The same as `shutdown`, which takes a lock to read.
+    draining: AtomicBool,
     /// The key under which identities are hashed.
     secret: Digest,
     id_headers: Vec<HeaderName>,
@@ -51,6 +58,7 @@ pub struct Upstream {
     name: Arc<str>,
     profile: &'static Profile,
     dialect: Arc<dyn Dialect>,
+    options: Options,
     origin: Origin,
     pool: Arc<Pool>,
 }
@@ -64,6 +72,8 @@ impl Proxy {
     ) -> Self {
         Self {
             engine: Mutex::new(Engine::new(budgets, fastrand::u64(..))),
+            stirred: Notify::new(),
+            draining: AtomicBool::new(false),
             secret,
             id_headers,
             epoch: Mutex::new((now(), SystemTime::now())),
@@ -91,11 +101,25 @@ impl Proxy {
         }
     }
 
+    /// Takes no new connection, and lets go of the requests that are being held.
+    pub fn stop(&self) {
+        self.draining.store(true, Ordering::Relaxed);
+        self.shutdown.cancel();
+        self.with_engine(Engine::stir);
+    }
+
+    fn is_draining(&self) -> bool {
+        self.draining.load(Ordering::Relaxed)
+    }
+
     /// The only way to the engine, so that no event goes unreported.
     fn with_engine<T>(&self, action: impl FnOnce(&mut Engine) -> T) -> T {
         let mut engine = self.engine.lock();
         let result = action(&mut engine);
         let events = engine.take_events();
+        if engine.take_stirred() {
+            self.stirred.notify_waiters();
+        }
         drop(engine);
         events.iter().for_each(|event| self.telemetry.event(event));
         result
@@ -122,10 +146,19 @@ impl Upstream {
         proxy: Arc<Proxy>,
         name: Arc<str>,
         (profile, dialect): (&'static Profile, Arc<dyn Dialect>),
+        options: Options,
         connector: Connector,
     ) -> Self {
         let origin = connector.origin().clone();
-        Self { proxy, name, profile, dialect, origin, pool: Arc::new(Pool::new(connector)) }
+        Self {
+            proxy,
+            name,
+            profile,
+            dialect,
+            options,
+            origin,
+            pool: Arc::new(Pool::new(connector)),
+        }
     }
 
     /// Connects once, so that a wrong address or certificate is reported before the first job fails.

@@ -4,7 +4,8 @@ use std::future::pending;
 use std::sync::Arc;
 
 use http::header::{CONTENT_LENGTH, HOST};
-use http::{Response, Version};
+use http::{Response, Version, response};
+use http_body_util::Either;
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use tokio::sync::oneshot;
@@ -12,7 +13,8 @@ use tokio::sync::oneshot;
 use super::body::Body;
 use super::call::{Call, Ending, render};
 use super::connect::root_cause;
-use super::forward::{Answer, INSPECT_LIMIT};
+use super::follow::Stream;
+use super::forward::INSPECT_LIMIT;
 use super::{Upstream, headers, redirect};
 use crate::dialect::{Cause, Failure, Intake, Request};
 use crate::engine::Stamp;
@@ -22,14 +24,23 @@ use crate::engine::Stamp;
 #[error("the request was abandoned")]
 pub struct Abandoned;
 
-/// `scheme` is the listener's.
+/// How the client reached the proxy.
+#[derive(Clone, Copy)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
 pub async fn handle(
     upstream: Arc<Upstream>,
-    scheme: &'static str,
+    scheme: Scheme,
     request: http::Request<Incoming>,
-) -> Result<Response<Body>, Abandoned> {
+) -> Result<Response<Either<Body, Stream>>, Abandoned> {
     let (mut head, incoming) = request.into_parts();
     let upgrade = head.extensions.remove::<OnUpgrade>();
+    if head.version == Version::HTTP_2 {
+        headers::downgrade(&mut head);
+    }
     headers::strip_hop_by_hop(&mut head.headers);
     let transit = Arc::default();
     let patience = upstream.proxy.engine.lock().budgets().read;
@@ -40,10 +51,13 @@ pub async fn handle(
         Ok(labels) => take_in(&upstream, &mut request, &mut body).await.map(|()| labels),
         Err(failure) => Err(failure),
     };
-    let labels = match labels {
+    let mut labels = match labels {
         Ok(labels) => labels,
-        Err(failure) => return Ok(render(&upstream, &request, &failure, None)),
+        Err(failure) => return Ok(render(&upstream, &request, &failure, None).map(Either::Left)),
     };
+    if labels.operation.is_none() {
+        labels.operation = upstream.dialect.operation_id(&request, &upstream.proxy.id_headers);
+    }
 
     let request = Arc::new(request);
     let dialect = upstream.dialect.clone();
@@ -57,11 +71,29 @@ pub async fn handle(
     }
     .ok_or(Abandoned)?;
 
+    let deliver =
+        |head, body| Response::from_parts(deliver(&upstream, scheme, &request, head), body);
     let mut response = match ending {
-        Ending::Answered(answer) => deliver(&upstream, scheme, &request, answer, upgrade),
-        Ending::Failed(failure) => render(&upstream, &request, &failure, stamp.as_ref()),
+        Ending::Answered(answer) => {
+            if let Some((tunnel, client)) = answer.tunnel.zip(upgrade) {
+                tokio::spawn(tunnel.join(client));
+            }
+            deliver(answer.reply.head, Either::Left(answer.body))
+        }
+        Ending::Followed(followed) => {
+            let (head, stream) = followed.into_parts();
+            deliver(head, Either::Right(stream))
+        }
+        Ending::Made(response) => {
+            let (mut head, body) = response.into_parts();
+            headers::set_proxy_status(&mut head.headers, None);
+            deliver(head, Either::Left(body.into()))
+        }
+        Ending::Failed(failure) => {
+            render(&upstream, &request, &failure, stamp.as_ref()).map(Either::Left)
+        }
     };
-    if let Some(stamp) = stamp {
+    if let Some(stamp) = stamp.filter(|stamp| stamp.owned) {
         headers::set_operation(response.headers_mut(), &stamp.operation);
         if let Some(deadline) = stamp.deadline {
             headers::set_deadline(response.headers_mut(), upstream.proxy.wall_time(deadline));
@@ -126,22 +158,20 @@ async fn run_detached(
 
 fn deliver(
     upstream: &Upstream,
-    scheme: &str,
+    scheme: Scheme,
     request: &Request,
-    answer: Answer,
-    upgrade: Option<OnUpgrade>,
-) -> Response<Body> {
-    let mut head = answer.reply.head;
+    mut head: response::Parts,
+) -> response::Parts {
     head.version = Version::HTTP_11;
     headers::strip_hop_by_hop(&mut head.headers);
     redirect::point_at_proxy(&mut head.headers, &upstream.origin, request.path(), || match request
         .header(HOST)
     {
         "" => String::new(),
-        host => format!("{scheme}://{host}"),
+        host => match scheme {
+            Scheme::Http => format!("http://{host}"),
+            Scheme::Https => format!("https://{host}"),
+        },
     });
-    if let Some((tunnel, client)) = answer.tunnel.zip(upgrade) {
-        tokio::spawn(tunnel.join(client));
-    }
-    Response::from_parts(head, answer.body)
+    head
 }

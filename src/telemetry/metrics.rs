@@ -17,6 +17,7 @@ pub struct Metrics {
     durations: HistogramVec,
     cuts: IntCounterVec,
     overdue: IntCounterVec,
+    healed: IntCounterVec,
     pub retries: IntCounterVec,
     pub upstream_errors: IntCounterVec,
     pub live: IntGauge,
@@ -45,9 +46,10 @@ impl Metrics {
             cuts: counter("cuts_total", "Waits that were cut, by the action waited for.", step)?,
             overdue: counter(
                 "overdue_total",
-                "Steps past their deadline that were not safe to cut.",
+                "Steps past their deadline that were not cut.",
                 step,
             )?,
+            healed: counter("healed_total", "Missed events that were delivered.", step)?,
             retries: counter("retries_total", "Requests that were tried again.", &["upstream"])?,
             upstream_errors: counter(
                 "upstream_errors_total",
@@ -75,6 +77,10 @@ impl Metrics {
 
     pub fn overdue(&self, summary: &Summary) {
         self.overdue.with_label_values(&labels(summary)).inc();
+    }
+
+    pub fn healed(&self, summary: &Summary) {
+        self.healed.with_label_values(&labels(summary)).inc();
     }
 
     pub fn render(&self) -> Result<String> {

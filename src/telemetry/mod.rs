@@ -6,7 +6,7 @@ use tracing::{info, warn};
 
 use self::metrics::Metrics;
 use crate::config::LogFormat;
-use crate::engine::{Event, Kind, Outcome, Resource, Spelled, Summary};
+use crate::engine::{Event, Kind, Mode, Outcome, Resource, Spelled, Summary};
 
 pub struct Telemetry {
     metrics: Metrics,
@@ -54,9 +54,14 @@ impl Telemetry {
                     about!(info, summary, outcome = outcome.as_str(), duration = %Spelled(*duration), "operation ended");
                 }
             }
-            Event::Overdue(expiry) => {
+            Event::Overdue(expiry, mode) => {
                 self.metrics.overdue(&expiry.summary);
-                let advice = "a cut would do harm here; a rule with force: true cuts it anyway";
+                let advice = match mode {
+                    Mode::Enforce => {
+                        "a cut would do harm here; a rule with force: true cuts it anyway"
+                    }
+                    Mode::Observe => "nothing is cut under mode: observe",
+                };
                 let last_state = expiry.last_state.as_deref();
                 about!(
                     warn,
@@ -66,6 +71,10 @@ impl Telemetry {
                     advice,
                     "wait overdue"
                 );
+            }
+            Event::Healed(summary) => {
+                self.metrics.healed(summary);
+                about!(info, summary, "wait healed");
             }
             Event::GaveUp { summary, after } => {
                 let advice = "the client stopped waiting before the deadline; its own timeout may be the shorter";

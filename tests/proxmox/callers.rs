@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::calls::*;
 use crate::support::check::*;
 use crate::support::client::Client;
-use crate::support::pve::{Job, OTHER_TOKEN, PASSWORD, Route, TOKEN, USER};
+use crate::support::pve::{Fault, Job, OTHER_TOKEN, PASSWORD, Route, TOKEN, USER};
 use crate::support::rig::Rig;
 
 struct Login {
@@ -99,10 +99,12 @@ async fn a_forged_secret_for_a_real_token_id_leaves_no_trace() {
 
 #[tokio::test]
 async fn a_forged_poll_past_the_deadline_learns_nothing_and_stops_nothing() {
-    let rig = Rig::stuck(Job::Shutdown, "default: 1s, grace: 10s").await;
+    let rig = Rig::stuck(Job::Shutdown, "default: 1s, grace: 1s").await;
     let task = begin(&rig.client(), &vm("/status/shutdown")).await;
     sleep(millis(1200)).await;
 
+    // pveproxy delays a 401 by 3 s.
+    rig.pve.inject(Route::TASK_POLL, 1, Fault::Delay(secs(3)));
     let reply = poll_once(&forged(&rig), &task).await;
     assert_eq!(reply.status, 401, "{reply:?}");
     assert_eq!(reply.headers.get("X-Operation-Id"), None);

@@ -10,12 +10,14 @@ use crate::support::pve::{Fault, Job, Route};
 use crate::support::replay::{Bpg, Telmate};
 use crate::support::rig::{Rig, VMID};
 
-fn lost_answers() -> [Fault; 7] {
+fn lost_answers() -> [Fault; 9] {
     [
         Fault::ResetBeforeActing,
         Fault::ResetAfterActing,
         Fault::Truncated,
         Fault::Silence,
+        Fault::StatusAfterActing(502, "Bad Gateway"),
+        Fault::StatusAfterActing(504, "Gateway Timeout"),
         Fault::StatusAfterActing(596, "Connection timed out"),
         Fault::StatusAfterActing(597, "Broken pipe"),
         Fault::StatusAfterActing(599, "Too many redirections"),

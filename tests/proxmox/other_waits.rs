@@ -97,7 +97,7 @@ async fn an_agent_wait_on_refresh_is_timed_from_its_first_poll() {
     let rig = without_agent("default: 1m, rules: [{ match: { action: agent }, budget: 2s }]").await;
     let (reply, elapsed) = timed(poll_while(&rig.client(), &vm(INTERFACES), 500)).await;
     assert_eq!(reply.status, 403);
-    assert_says(own_error(&reply), &["2s budget (rule 1)"]);
+    assert_says(own_error(&reply), &["2s budget (rule 1"]);
     assert_took(elapsed, BUDGET);
 
     rig.pve.edit(VMID, |guest| guest.agent = Agent::Answers);
@@ -148,5 +148,5 @@ async fn force_cuts_the_config_lock_poll_until_the_lock_is_gone() {
         rig.proxy.event("operation cut").await;
         rig.pve.edit(200, |guest| guest.lock = None);
     });
-    assert_says(&ignored_errors[0], &["HTTP 408", "exceeded its 2s budget (rule 1)"]);
+    assert_says(&ignored_errors[0], &["HTTP 408", "exceeded its 2s budget (rule 1"]);
 }

@@ -9,12 +9,16 @@ use http::{HeaderValue, Response, StatusCode};
 
 use super::mutation::Mutation;
 use super::poll::Read;
-use super::{Cause, Context, Credentials, Dialect, Exchange, Failure, Profile, Request, Standing};
+use super::{
+    Cause, Context, Credentials, Dialect, Exchange, Failure, Profile, Protocol, Request, Standing,
+};
 
 pub static PROFILE: Profile = Profile {
     kind: "http",
     build: || Arc::new(Http),
     actions: &[],
+    switches: &[],
+    protocol: Protocol::Http1,
     api_root: "",
     silence: Duration::from_secs(25),
     // Five seconds is the shortest keep-alive among common servers.

@@ -70,11 +70,12 @@ impl Change {
             None => Started::Done(follow),
         };
         if let Some(step) = self.mutation.confirm(started, cx) {
+            let on_expiry = self.mutation.begun.and_then(|begun| begun.remedy.on_expiry);
             let note = Note {
                 guest: self.plan.guest,
                 goal: self.plan.goal,
                 power_post: self.power_post,
-                stop: upid.and_then(|upid| Stop::prepare(upid, cx.request)),
+                stop: upid.and_then(|upid| Stop::prepare(upid, on_expiry, cx.request)),
                 forced_off: self.forced_off,
             };
             cx.engine.set_note(step, Arc::new(note));
@@ -85,6 +86,7 @@ impl Change {
     fn remember(&self, next: Next, cx: &Context<'_>) -> Next {
         if let (Next::Fail(failure), Some(post), Some(_)) =
             (&next, self.power_post, cx.transit.sent)
+            && !cx.engine.is_observing()
         {
             self.proxmox.repeats.remember(post, failure, cx.now);
         }
@@ -110,7 +112,7 @@ impl Exchange for Change {
             Err(refusal) => return Next::Fail(refusal),
         };
         if let Some(begun) = self.mutation.begun.filter(|_| self.plan.intent.action == SHUTDOWN) {
-            self.forced_off = force_off::applies(begun, cx.request);
+            self.forced_off = !cx.engine.is_observing() && force_off::applies(begun, cx.request);
             forward.rewritten =
                 self.forced_off.then(|| force_off::shorten(begun, cx)).flatten().map(Box::new);
         }

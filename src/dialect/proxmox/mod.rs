@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::Response;
 
 use self::change::Change;
 use self::repeat::Repeats;
@@ -26,14 +26,16 @@ use self::stop::Stops;
 use super::mutation::Mutation;
 use super::poll::{self, Read};
 use super::{
-    Cause, Context, Credentials, Dialect, Endpoint, Exchange, Intake, Profile, Request, Standing,
-    Variable,
+    Cause, Context, Credentials, Dialect, Endpoint, Exchange, Intake, Profile, Protocol, Reply,
+    Request, Standing, Variable,
 };
 
 pub static PROFILE: Profile = Profile {
     kind: "proxmox",
     build: || Arc::new(Proxmox::default()),
     actions: route::ACTIONS,
+    switches: &[],
+    protocol: Protocol::Http1,
     api_root: "/api2/json",
     silence: Duration::from_secs(25),
     // pveproxy closes a connection after 5 s of idleness.
@@ -102,14 +104,15 @@ impl Dialect for Proxmox {
     }
 }
 
-fn standing(status: StatusCode) -> Standing {
-    match status.as_u16() {
+fn standing(reply: &Reply) -> Standing {
+    match reply.status().as_u16() {
         // pveproxy checks the framing before the credential.
         501 | 506 => Standing::Rejected,
         // The 59x come from its hop to pvedaemon or to another node.
         595 => Standing::Unavailable,
-        596..=598 => Standing::Lost,
+        // From a load balancer, 502 and 504 mean the same.
+        596..=598 | 502 | 504 => Standing::Lost,
         599 => Standing::Glitch,
-        _ => Standing::of(status),
+        _ => Standing::of(reply),
     }
 }

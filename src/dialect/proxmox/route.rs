@@ -141,7 +141,7 @@ fn mutation(path: &[&str], request: &Request) -> Route<'static> {
         }
         ["cluster", "ha", "resources", ref rest @ ..] => match ha_request(rest, request) {
             Some(plan) => return Route::Change(plan),
-            None => (Resource::new("cluster/ha", "cluster/ha"), OTHER),
+            None => (Resource::shared("cluster/ha", "cluster/ha"), OTHER),
         },
         ["nodes", _, "storage", id, ref rest @ ..] => {
             let action = match rest {
@@ -149,17 +149,17 @@ fn mutation(path: &[&str], request: &Request) -> Route<'static> {
                 ["download-url" | "oci-registry-pull"] => DOWNLOAD,
                 _ => OTHER,
             };
-            (Resource::new(&format!("storage/{id}"), &format!("storage {id}")), action)
+            (Resource::shared(&format!("storage/{id}"), &format!("storage {id}")), action)
         }
         ["nodes", node, "vzdump"] => (node_resource(node, "vzdump"), BACKUP),
         ["nodes", node, "network"] if method == Method::PUT => {
             (node_resource(node, "network"), RELOAD)
         }
         ["nodes", node, area, ..] => (node_resource(node, area), OTHER),
-        ["cluster", "sdn"] => (Resource::new("cluster/sdn", "cluster/sdn"), RELOAD),
+        ["cluster", "sdn"] => (Resource::shared("cluster/sdn", "cluster/sdn"), RELOAD),
         ["cluster", area, ..] | [area, ..] => {
             let name = format!("cluster/{area}");
-            (Resource::new(&name, &name), OTHER)
+            (Resource::shared(&name, &name), OTHER)
         }
         [] => return Route::Command,
     };
@@ -218,7 +218,8 @@ fn ha_request(path: &[&str], request: &Request) -> Option<Plan> {
     match params::get(request, "state")?.as_str() {
         "started" | "enabled" => plan.goal = Some(Goal::Running),
         "stopped" | "disabled" => {
-            (plan.goal, plan.intent.effect) = (Some(Goal::Stopped), Effect::PowerOff)
+            (plan.goal, plan.intent.effect) = (Some(Goal::Stopped), Effect::PowerOff);
+            plan.intent.work = Work::CleanUp;
         }
         _ => return None,
     }
@@ -226,7 +227,7 @@ fn ha_request(path: &[&str], request: &Request) -> Option<Plan> {
 }
 
 pub fn node_resource(node: &str, area: &str) -> Resource {
-    Resource::new(&format!("node/{node}/{area}"), &format!("node {node} ({area})"))
+    Resource::shared(&format!("node/{node}/{area}"), &format!("node {node} ({area})"))
 }
 
 pub fn effect(action: Action) -> Effect {

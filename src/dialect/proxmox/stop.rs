@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const SEGMENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b':').remove(b'@').remove(b'-').remove(b'.').remove(b'_');
 
-/// What it takes to stop one task. It is kept only for a type that is safe to stop.
+/// What it takes to stop one task. It is kept only where a cut would stop it.
 pub struct Stop {
     stoppable: Stoppable,
     /// Taken by the first cut, so the stop is sent once and the credential is dropped.
@@ -45,9 +45,9 @@ struct Stopping {
 }
 
 impl Stop {
-    pub fn prepare(upid: Upid<'_>, request: &Request) -> Option<Self> {
+    pub fn prepare(upid: Upid<'_>, on_expiry: Option<OnExpiry>, request: &Request) -> Option<Self> {
         let stoppable =
-            Some(upid.stoppable()).filter(|&stoppable| stoppable != Stoppable::Never)?;
+            Some(upid.stoppable()).filter(|&stoppable| is_wanted(stoppable, on_expiry))?;
         let [node, task] =
             [upid.node, upid.text].map(|segment| utf8_percent_encode(segment, SEGMENT));
         let names = [AUTHORIZATION, COOKIE, HeaderName::from_static("csrfpreventiontoken")];
@@ -63,11 +63,7 @@ impl Stop {
     }
 
     pub fn is_wanted(&self, on_expiry: Option<OnExpiry>) -> bool {
-        match on_expiry {
-            Some(OnExpiry::Cancel) => true,
-            Some(OnExpiry::Leave) => false,
-            Some(OnExpiry::ForceOff) | None => self.stoppable == Stoppable::ByDefault,
-        }
+        is_wanted(self.stoppable, on_expiry)
     }
 
     /// The request that stops the task, the first time it is asked for.
@@ -93,6 +89,14 @@ impl Stops {
 
     pub fn is_stopping(&self, guest: Guest, now: Instant) -> bool {
         self.0.lock().get(key(guest), now).is_some()
+    }
+}
+
+fn is_wanted(stoppable: Stoppable, on_expiry: Option<OnExpiry>) -> bool {
+    match on_expiry {
+        Some(OnExpiry::Cancel) => stoppable != Stoppable::Never,
+        Some(OnExpiry::Leave) => false,
+        Some(OnExpiry::ForceOff) | None => stoppable == Stoppable::ByDefault,
     }
 }
 

@@ -360,3 +360,65 @@ proptest! {
         }
     }
 }
+
+fn finished(exit: &str) -> Reply {
+    reply(200, format!(r#"{{"data":{{"status":"stopped","exitstatus":"{exit}"}}}}"#))
+}
+
+#[test]
+fn the_status_wait_after_a_long_steps_task_is_not_charged_to_the_operation() {
+    let budgets = "{ default: 10m, rules: [{ match: { action: shutdown }, budget: 20m }] }";
+    let mut bench = Bench::new(&PROFILE, budgets);
+    let status = |status| reply(200, format!(r#"{{"data":{{"status":"{status}"}}}}"#));
+    bench.call(post("status/shutdown", ""), &started("hastop"));
+    bench.call(poll("hastop"), &finished("OK"));
+    for _ in 0..72 {
+        bench.sleep(10);
+        assert_eq!(bench.call(get("status/current"), &status("running")), None);
+    }
+    bench.call(get("status/current"), &status("stopped"));
+    bench.call(post("status/start", ""), &started("qmstart"));
+    bench.sleep(599);
+    assert_eq!(bench.call(poll("qmstart"), &running()), None);
+    bench.sleep(1);
+    assert!(bench.call(poll("qmstart"), &running()).is_some());
+}
+
+#[test]
+fn a_backup_after_a_failed_one_gets_a_whole_budget() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 10m }");
+    let backup = || request("POST", "/api2/json/nodes/pve1/vzdump", &[TOKEN], "");
+    bench.call(backup(), &started("vzdump"));
+    bench.sleep(540);
+    bench.call(poll("vzdump"), &finished("job errors"));
+    bench.call(backup(), &started("vzdump"));
+    bench.sleep(599);
+    assert_eq!(bench.call(poll("vzdump"), &running()), None);
+}
+
+#[test]
+fn an_agent_wait_starts_over_when_the_guest_does() {
+    let budgets = "{ default: 1h, rules: [{ match: { action: agent }, budget: 2m }] }";
+    let mut bench = Bench::new(&PROFILE, budgets);
+    for _ in 0..2 {
+        for _ in 0..11 {
+            assert_eq!(bench.call(get("agent/network-get-interfaces"), &reply(500, "")), None);
+            bench.sleep(10);
+        }
+        bench.call(post("status/reboot", ""), &started("qmreboot"));
+        bench.call(poll("qmreboot"), &finished("OK"));
+    }
+}
+
+#[test]
+fn a_poll_that_was_lost_is_asked_again_at_the_deadline() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    bench.call(post("status/start", ""), &started("qmstart"));
+    let deadline = bench.now + std::time::Duration::from_secs(60);
+    bench.sleep(30);
+    let (mut lost, _) = bench.open(poll("qmstart"));
+    assert!(matches!(bench.wake(&mut lost), Next::LookUp(_)));
+    assert_eq!(bench.now, deadline);
+    let next = bench.tell(&mut lost, |poll, cx| poll.looked_up(Ok(finished("OK")), cx));
+    assert!(matches!(next, Next::Answer(answer) if answer.body() == finished("OK").bytes()));
+}

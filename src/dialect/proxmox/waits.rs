@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::Proxmox;
 use super::change::Note;
 use super::route::{AGENT, Goal, Guest, Path, Route, SHUTDOWN};
-use super::upid::Upid;
+use super::upid::{Stoppable, Upid};
 use crate::dialect::poll::{Poll, Probe, Read, Repeated, unclear};
 use crate::dialect::{Context, Exchange, Failure, Reply, Traffic};
 use crate::engine::{Digest, Expiry, Extent, Harm, OnExpiry, Progress, Sighting, Target, Wait};
@@ -129,6 +129,13 @@ impl Probe for Status {
         Sighting { harm: harm(lock.is_some()), ..Sighting::new(progress, state) }
     }
 
+    fn harm(&self, wait: Wait, cx: &Context<'_>) -> Harm {
+        match cx.engine.note::<Note>(wait.step).and_then(|note| note.goal) {
+            Some(Goal::Unlocked) => Harm::Worse,
+            _ => Harm::None,
+        }
+    }
+
     fn adopt(&self, _: &Sighting, cx: &mut Context<'_>) -> Option<Wait> {
         Repeated::adopt_as(self.1.resource(), cx)
     }
@@ -196,6 +203,10 @@ fn has_no_address(reply: &Reply) -> bool {
     })
 }
 
+fn is_unstoppable(task: &str) -> bool {
+    Upid::parse(task).is_some_and(|upid| upid.stoppable() == Stoppable::Never)
+}
+
 fn after_cut(
     proxmox: &Proxmox,
     wait: Wait,
@@ -221,7 +232,10 @@ fn after_cut(
                 None if forced_off => {
                     failure.and(format!("task {task} was left to power the guest off"))
                 }
-                None if expired && note.is_some() && expiry.on_expiry == Some(OnExpiry::Cancel) => {
+                None if expired
+                    && expiry.on_expiry == Some(OnExpiry::Cancel)
+                    && is_unstoppable(task) =>
+                {
                     failure.and(format!("task {task} is not safe to stop and may still be running"))
                 }
                 None => failure.and(format!("task {task} may still be running")),

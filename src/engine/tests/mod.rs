@@ -102,6 +102,7 @@ impl World {
             secs(25),
             credentials,
             client.labels.clone(),
+            Program::Unknown,
         );
         self.engine.arrive(scope, self.now)
     }

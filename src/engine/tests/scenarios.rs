@@ -129,7 +129,7 @@ fn a_harmful_cut_is_reported_once_and_made_only_by_force() {
         });
         assert_eq!(cuts.count(), usize::from(force));
         let overdue =
-            world.events().iter().filter(|event| matches!(event, Event::Overdue(_))).count();
+            world.events().iter().filter(|event| matches!(event, Event::Overdue(..))).count();
         assert_eq!(overdue, usize::from(!force));
     }
 }
