@@ -8,6 +8,8 @@ pub mod cli;
 pub mod config;
 pub mod dialect;
 pub mod engine;
+pub mod identity;
 pub mod proxy;
+pub mod state;
 pub mod telemetry;
 pub mod tls;

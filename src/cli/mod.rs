@@ -1,6 +1,7 @@
 //! The commands, and the wiring of everything else.
 
 mod check;
+mod kubeconfig;
 mod serve;
 mod server;
 mod settings;
@@ -21,12 +22,15 @@ enum Command {
     Serve(Box<settings::Settings>),
     /// Check a config file, and the files that it names.
     Check(check::Check),
+    /// Write a kubeconfig that points clients at the proxy, with a secret of its own.
+    Kubeconfig(kubeconfig::Kubeconfig),
 }
 
 pub fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
         Command::Serve(settings) => serve::run(*settings),
         Command::Check(check) => check.run(),
+        Command::Kubeconfig(kubeconfig) => kubeconfig.run(),
     }?;
     Ok(ExitCode::SUCCESS)
 }

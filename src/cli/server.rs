@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +13,11 @@ use tokio::net::TcpListener;
 use super::wiring::{self, Wired};
 use crate::config::{Config, ListenerTls, UpstreamConfig};
 use crate::dialect::{Endpoint, Variable};
-use crate::engine::Digest;
-use crate::proxy::{self, Proxy, Upstream};
+use crate::identity::Issuer;
+use crate::proxy::{self, Lender, Proxy, Upstream};
+use crate::state::{Readers, StateDir};
 use crate::telemetry::Telemetry;
-use crate::tls::{self, Authority};
+use crate::tls::Authority;
 
 /// How long requests in flight get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -24,6 +25,7 @@ const DRAIN: Duration = Duration::from_secs(10);
 /// Stops when dropped.
 pub struct Server {
     proxy: Arc<Proxy>,
+    directory: StateDir,
     listeners: Vec<Listening>,
     admin: Option<SocketAddr>,
     /// The CA's file and the trust bundle's, if any listener uses the proxy's own CA.
@@ -54,13 +56,15 @@ impl Server {
             .upstreams
             .iter()
             .any(|upstream| matches!(upstream.tls, ListenerTls::Issued { .. }));
-        let authority = if issues { Some(Authority::open(&config.state_dir()?)?) } else { None };
+        let directory = StateDir::open(config.state_dir()?)?;
+        let authority = issues.then(|| Authority::open(&directory)).transpose()?;
 
-        let secret = Digest::from_secret(tls::random_secret()?);
+        let secret = directory.secret()?;
         let proxy =
             Arc::new(Proxy::new(config.budgets, config.id_headers, secret, Telemetry::new()?));
         let mut server = Self {
             proxy: proxy.clone(),
+            directory,
             listeners: Vec::new(),
             admin: admin.as_ref().map(TcpListener::local_addr).transpose()?,
             trust: authority
@@ -141,11 +145,7 @@ impl Server {
         authority: Option<&Authority>,
     ) -> anyhow::Result<Arc<Upstream>> {
         let address = socket.local_addr()?;
-        let ip = if address.ip().is_unspecified() {
-            IpAddr::V4(Ipv4Addr::LOCALHOST)
-        } else {
-            address.ip()
-        };
+        let ip = wiring::reachable(address).ip();
         let (tls, ca_file) = match (&config.tls, authority) {
             (ListenerTls::Issued { names }, Some(authority)) => {
                 let mut all = [
@@ -161,12 +161,28 @@ impl Server {
         };
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", SocketAddr::new(ip, address.port()));
+        let (mut lender, mut client_file) = (None, None);
+        if let Some(lending) = &config.lending {
+            let issuer = Issuer::new(
+                self.directory.secret()?,
+                &config.url.to_string(),
+                &lending.identity.name,
+            );
+            let authority = authority.filter(|_| ca_file.is_some());
+            let text = super::kubeconfig::text(lending, &url, authority, &issuer.issue("serve"));
+            client_file = Some(self.directory.write(
+                &format!("{}.kubeconfig", config.name),
+                &text,
+                Readers::Owner,
+            )?);
+            lender = Some(Lender::new(lending.identity.clone(), issuer, wired.connector.clone()));
+        }
         let endpoint = Endpoint {
             url: &url,
             host: &ip.to_string(),
             port: address.port(),
             ca_file: ca_file.as_deref(),
-            client_file: None,
+            client_file: client_file.as_deref(),
         };
         let dialect = (wired.profile.build)();
         self.listeners.push(Listening {
@@ -185,6 +201,7 @@ impl Server {
             (wired.profile, dialect),
             wired.options,
             wired.connector,
+            lender,
         );
         let upstream = Arc::new(upstream);
         tokio::spawn(proxy::serve(upstream.clone(), socket, tls));

@@ -3,11 +3,11 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use clap::builder::BoolishValueParser;
 
 use super::wiring;
-use crate::config::{Address, Admin, Config, ListenerTls, Located, LogFormat, UpstreamConfig};
+use crate::config::{Address, Admin, Config, Located, LogFormat, UpstreamConfig, kubeconfig};
 use crate::engine::{Budget, Budgets, Mode};
 use crate::tls::{Fingerprint, Trust};
 
@@ -15,7 +15,7 @@ use crate::tls::{Fingerprint, Trust};
 pub struct Settings {
     /// The config file, in place of --budget and the upstream's flags.
     #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
-    #[arg(conflicts_with_all = ["budget", "proxmox", "listen", "ca_file", "fingerprint", "insecure"])]
+    #[arg(conflicts_with_all = ["budget", "proxmox", "vsphere", "kubeconfig", "listen", "ca_file", "fingerprint", "insecure"])]
     config: Option<PathBuf>,
 
     /// How long a whole operation may take, such as 10m.
@@ -25,10 +25,21 @@ pub struct Settings {
     /// The Proxmox VE API, such as https://pve.example.com:8006.
     // A string, because clap's error would repeat a URL with a password in it.
     #[arg(long, env = "DEADLINED_PROXMOX", hide_env_values = true, value_name = "URL")]
-    #[arg(required_unless_present = "config")]
     proxmox: Option<String>,
 
-    /// Where to listen for clients [default: 127.0.0.1:8006].
+    /// The vCenter or ESXi API, such as https://vcenter.example.com.
+    #[arg(long, env = "DEADLINED_VSPHERE", hide_env_values = true, value_name = "URL")]
+    vsphere: Option<String>,
+
+    /// The kubeconfig of a Kubernetes or Harvester cluster.
+    #[arg(long, env = "DEADLINED_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context [default: its current one].
+    #[arg(long, env = "DEADLINED_CONTEXT", value_name = "NAME", requires = "kubeconfig")]
+    context: Option<String>,
+
+    /// Where to listen for clients [default: 127.0.0.1, port 8006 for Proxmox, 8443 for vSphere, 6443 for Kubernetes].
     #[arg(long, env = "DEADLINED_LISTEN", value_name = "IP:PORT")]
     listen: Option<Address>,
 
@@ -80,19 +91,44 @@ impl Settings {
             Config::new(Budgets { default_setting: "--budget", ..Budgets::new(budget) });
         let trust = Trust::choose(self.ca_file.clone(), self.fingerprint.clone(), self.insecure)
             .context("keep only one of --ca-file, --fingerprint and --insecure")?;
-        let url = self.proxmox.as_deref().context("--proxmox is missing")?;
-        config.upstreams.push(UpstreamConfig {
-            name: "pve".into(),
-            kind: Located { value: "proxmox".into(), line: None },
-            listen: self
-                .listen
-                .map_or((Ipv4Addr::LOCALHOST, 8006).into(), |Address(address)| address),
-            url: url.parse().map_err(|why| anyhow!("--proxmox: {why}"))?,
-            trust,
-            server_name: None,
-            options: Vec::new(),
-            tls: ListenerTls::Issued { names: Vec::new() },
-        });
+        let listen = |port| {
+            self.listen.map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address)
+        };
+        for (name, kind, port, url) in
+            [("pve", "proxmox", 8006, &self.proxmox), ("vsphere", "vsphere", 8443, &self.vsphere)]
+        {
+            if let Some(url) = url {
+                let url = url.parse().map_err(|why| anyhow!("--{kind}: {why}"))?;
+                let upstream = UpstreamConfig::new(
+                    name,
+                    Located { value: kind.into(), line: None },
+                    listen(port),
+                    url,
+                );
+                config.upstreams.push(UpstreamConfig { trust: trust.clone(), ..upstream });
+            }
+        }
+        ensure!(
+            trust == Trust::System || config.upstreams.len() == 1,
+            "--ca-file, --fingerprint and --insecure are for one of --proxmox and --vsphere: use --config for more"
+        );
+        if let Some(path) = &self.kubeconfig {
+            let selected = kubeconfig::load(&std::path::absolute(path)?, self.context.as_deref())
+                .map_err(|why| anyhow!(why))?;
+            config.upstreams.push(UpstreamConfig::from_kubeconfig(
+                "cluster",
+                listen(6443),
+                selected,
+            ));
+        }
+        ensure!(
+            !config.upstreams.is_empty(),
+            "there is nothing to proxy: give --proxmox, --vsphere or --kubeconfig"
+        );
+        ensure!(
+            self.listen.is_none() || config.upstreams.len() == 1,
+            "--listen is for one upstream: use --config for more"
+        );
         Ok(config)
     }
 }

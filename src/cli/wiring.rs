@@ -1,6 +1,7 @@
 //! Joins a config to the dialects and the certificates. Binds nothing and writes nothing, so
 //! `check` finds what `serve` would.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -50,6 +51,11 @@ pub fn wire(upstream: &UpstreamConfig) -> anyhow::Result<Wired> {
         })
     };
     wire().with_context(|| format!("upstream `{}`", upstream.name))
+}
+
+/// Where a client on this machine reaches a listener.
+pub fn reachable(listen: SocketAddr) -> SocketAddr {
+    if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen }
 }
 
 fn connector(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Connector> {

@@ -1,6 +1,7 @@
 //! The config file, read and checked.
 
 mod budgets;
+pub mod kubeconfig;
 mod origin;
 mod scalar;
 #[cfg(test)]

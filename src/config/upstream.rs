@@ -10,10 +10,13 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::kubeconfig::{self, Lending, Selected};
 use super::scalar::{Address, OneOrMany, Parsed};
 use super::yaml::Spanned;
 use super::{Error, Located, Origin, resolve_path};
 use crate::tls::{Fingerprint, Trust};
+
+const KUBERNETES: &str = "kubernetes";
 
 #[derive(Debug)]
 pub struct UpstreamConfig {
@@ -26,6 +29,8 @@ pub struct UpstreamConfig {
     /// The name to expect in its certificate, if not the URL's host.
     pub server_name: Option<String>,
     pub tls: ListenerTls,
+    /// The identity that it lends, if it came from a kubeconfig.
+    pub lending: Option<Lending>,
     /// The dialect's own settings.
     pub options: Vec<(Located<String>, bool)>,
 }
@@ -48,7 +53,9 @@ pub enum ListenerTls {
 pub struct Section {
     kind: Spanned<String>,
     listen: Parsed<Address>,
-    url: Parsed<Origin>,
+    url: Option<Parsed<Origin>>,
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
     ca_file: Option<PathBuf>,
     fingerprint: Option<OneOrMany<Fingerprint>>,
     insecure: Option<bool>,
@@ -82,16 +89,58 @@ pub fn resolve(
         let Located { value: on, line } = on.into();
         (Located { value: name, line }, on)
     });
-    Ok(UpstreamConfig {
-        name: name.into(),
-        kind: section.kind.into(),
-        listen: section.listen.0.0,
-        url: section.url.0,
-        trust,
-        server_name: section.server_name,
-        tls,
-        options: options.collect(),
-    })
+    let (kind, listen) = (Located::from(section.kind), section.listen.0.0);
+    let upstream = match (section.url, section.kubeconfig) {
+        (Some(_), None) if section.context.is_some() => {
+            return Err(invalid("`context` needs a `kubeconfig`"));
+        }
+        (Some(Parsed(url)), None) => {
+            UpstreamConfig { trust, ..UpstreamConfig::new(name, kind, listen, url) }
+        }
+        (None, Some(_)) if kind.value != KUBERNETES => {
+            return Err(invalid("`kubeconfig` needs `kind: kubernetes`"));
+        }
+        (None, Some(_)) if trust != Trust::System => {
+            return Err(invalid(
+                "a `kubeconfig` says whom to trust: remove `ca_file`, `fingerprint` and `insecure`",
+            ));
+        }
+        (None, Some(_)) if tls == ListenerTls::Off => {
+            return Err(invalid(
+                "without TLS, Kubernetes clients send no token: remove `tls: off`",
+            ));
+        }
+        (None, Some(path)) => {
+            let selected = kubeconfig::load(&resolve_path(base, &path), section.context.as_deref());
+            UpstreamConfig::from_kubeconfig(name, listen, selected.map_err(|why| invalid(&why))?)
+        }
+        _ => return Err(invalid("give it either a `url` or, for Kubernetes, a `kubeconfig`")),
+    };
+    let server_name = section.server_name.or(upstream.server_name);
+    Ok(UpstreamConfig { server_name, tls, options: options.collect(), ..upstream })
+}
+
+impl UpstreamConfig {
+    /// Everything else at its default.
+    pub fn new(name: &str, kind: Located<String>, listen: SocketAddr, url: Origin) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            listen,
+            url,
+            trust: Trust::System,
+            server_name: None,
+            tls: ListenerTls::Issued { names: Vec::new() },
+            lending: None,
+            options: Vec::new(),
+        }
+    }
+
+    pub fn from_kubeconfig(name: &str, listen: SocketAddr, selected: Selected) -> Self {
+        let Selected { url, trust, server_name, lending } = selected;
+        let kind = Located { value: KUBERNETES.into(), line: None };
+        Self { trust, server_name, lending: Some(lending), ..Self::new(name, kind, listen, url) }
+    }
 }
 
 impl<'de> Deserialize<'de> for ListenerTls {

@@ -48,6 +48,8 @@ pub enum FaultKind {
     RedirectLoop,
     /// The upstream's URL is wrong.
     Misdirected,
+    /// The identity that the caller asks to borrow cannot be had.
+    Identity,
 }
 
 impl Failure {
@@ -153,7 +155,9 @@ impl Cause {
             Self::Upstream(FaultKind::Tls) => "tls_protocol_error",
             Self::Upstream(FaultKind::Reset) => "connection_terminated",
             Self::Upstream(FaultKind::RedirectLoop) => "proxy_loop_detected",
-            Self::Upstream(FaultKind::Misdirected) => "proxy_configuration_error",
+            Self::Upstream(FaultKind::Misdirected | FaultKind::Identity) => {
+                "proxy_configuration_error"
+            }
         }
     }
 }
@@ -180,12 +184,13 @@ impl FaultKind {
             Self::Status => "status",
             Self::RedirectLoop => "redirect_loop",
             Self::Misdirected => "misdirected",
+            Self::Identity => "identity",
         }
     }
 
     /// Whether trying again can help.
     pub fn is_transient(self) -> bool {
-        !matches!(self, Self::Tls | Self::Misdirected)
+        !matches!(self, Self::Tls | Self::Misdirected | Self::Identity)
     }
 }
 

@@ -30,6 +30,17 @@ impl<V> Lapsing<V> {
         self.entries.get(&key).filter(|(until, _)| *until > now).map(|(_, value)| value)
     }
 
+    /// The entry, which now lasts `until`.
+    pub fn renew(&mut self, key: Digest, until: Instant, now: Instant) -> Option<&mut V> {
+        let (lapses, value) = self.entries.get_mut(&key).filter(|(until, _)| *until > now)?;
+        *lapses = until.max(*lapses);
+        Some(value)
+    }
+
+    pub fn take(&mut self, key: Digest, now: Instant) -> Option<V> {
+        self.entries.remove(&key).filter(|(until, _)| *until > now).map(|(_, value)| value)
+    }
+
     pub fn remove(&mut self, key: Digest) {
         self.entries.remove(&key);
     }

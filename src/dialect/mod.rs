@@ -15,6 +15,7 @@ pub mod poll;
 mod testing;
 
 mod http;
+mod kubernetes;
 mod proxmox;
 
 use std::borrow::Cow;
@@ -32,7 +33,7 @@ pub use self::options::{Options, Switch};
 use crate::engine::{Action, OperationId, Program};
 
 /// Every dialect. A new API is a folder and a line here.
-pub static PROFILES: &[&Profile] = &[&proxmox::PROFILE, &http::PROFILE];
+pub static PROFILES: &[&Profile] = &[&proxmox::PROFILE, &kubernetes::PROFILE, &http::PROFILE];
 
 pub trait Dialect: Send + Sync {
     /// Who the request claims to be. `None` where the upstream would not check the claim.

@@ -2,13 +2,34 @@
 
 use std::time::Instant;
 
-use super::{Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Standing, Traffic};
+use super::{
+    Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Request, Standing, Traffic,
+};
 use crate::engine::{Begun, Intent, Limit, Started, StepKey, Summary};
 
 /// As an [`Exchange`], a mutation that belongs to no step. A dialect wraps it to track one.
 pub struct Mutation {
     pub begun: Option<Begun>,
     arrived: Instant,
+}
+
+/// What one API knows about one kind of mutation.
+pub trait Change: Send + 'static {
+    /// The request to send instead, if the client's would get a reply that cannot be read.
+    fn rewrite(&self, _request: &Request) -> Option<Request> {
+        None
+    }
+
+    /// The upstream took the credential and answered, for better or worse.
+    fn accepted(&mut self, mutation: &Mutation, reply: &Reply, cx: &mut Context<'_>);
+}
+
+/// A mutation whose reply is read.
+pub struct Tracked<C> {
+    change: C,
+    /// The step that it begins. Without one, it is part of a step under way.
+    intent: Option<Intent>,
+    mutation: Mutation,
 }
 
 impl Mutation {
@@ -97,6 +118,47 @@ impl Exchange for Mutation {
             cx.transit.fault.as_ref(),
         );
         self.unanswered(failure, cx)
+    }
+
+    fn outlives_client(&self) -> bool {
+        true
+    }
+}
+
+impl<C: Change> Tracked<C> {
+    pub fn boxed(change: C, intent: Option<Intent>, cx: &Context<'_>) -> Box<dyn Exchange> {
+        Box::new(Self { change, intent, mutation: Mutation::untracked(cx) })
+    }
+}
+
+impl<C: Change> Exchange for Tracked<C> {
+    fn start(&mut self, cx: &mut Context<'_>) -> Next {
+        let traffic = match self.intent.take().map(|intent| self.mutation.begin(intent, cx)) {
+            Some(Ok(forward)) => forward.traffic,
+            Some(Err(refusal)) => return Next::Fail(refusal),
+            None => Traffic::FurtherStep,
+        };
+        let rewritten = self.change.rewrite(cx.request).map(Box::new);
+        Next::Forward(Forward { traffic, reply: Intake::Inspect, rewritten })
+    }
+
+    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
+        if cx.standing(reply) == Standing::Accepted {
+            self.change.accepted(&self.mutation, reply, cx);
+        }
+        self.mutation.reply(reply, cx)
+    }
+
+    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
+        self.mutation.fault(fault, cx)
+    }
+
+    fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
+        self.mutation.wake_at(cx)
+    }
+
+    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        self.mutation.timer(cx)
     }
 
     fn outlives_client(&self) -> bool {

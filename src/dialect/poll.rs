@@ -59,6 +59,9 @@ pub struct Read {
     arrived: Instant,
 }
 
+/// A request whose reply may take any time, such as a long poll of somebody's own.
+pub struct Unlimited;
+
 /// Any read within a named operation, which is a wait once it is being repeated.
 pub struct Repeated;
 
@@ -73,7 +76,19 @@ pub fn read(cx: &mut Context<'_>) -> Box<dyn Exchange> {
 
 impl<P: Probe> Poll<P> {
     pub fn boxed(probe: P, wait: Option<Wait>, cx: &Context<'_>) -> Box<dyn Exchange> {
-        Box::new(Self { probe, wait, read: Read::new(cx), asked_again: false })
+        Box::new(Self::new(probe, wait, cx))
+    }
+
+    pub fn new(probe: P, wait: Option<Wait>, cx: &Context<'_>) -> Self {
+        Self { probe, wait, read: Read::new(cx), asked_again: false }
+    }
+
+    pub fn wait(&self) -> Option<Wait> {
+        self.wait
+    }
+
+    pub fn arrived(&self) -> Instant {
+        self.read.arrived
     }
 
     /// The wait, if it may be cut with no answer to judge by.
@@ -215,6 +230,13 @@ impl Exchange for Read {
             Some(expiry) => Failure::cut(&expiry, cx.request, fault),
             None => Failure::silence(self.own_limit(cx), None, cx.request, fault),
         })
+    }
+}
+
+impl Exchange for Unlimited {
+    fn start(&mut self, cx: &mut Context<'_>) -> Next {
+        let traffic = if cx.request.is_read() { Traffic::Read } else { Traffic::Mutation };
+        Next::forward(traffic, Intake::Stream)
     }
 }
 

@@ -19,6 +19,10 @@ impl Digest {
         Self(secret)
     }
 
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+
     /// The hash of `parts`, keyed by `self`.
     pub fn with(self, parts: &[&[u8]]) -> Self {
         let mut hasher = SipHasher13::new_with_key(&self.0);

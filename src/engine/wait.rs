@@ -56,6 +56,8 @@ pub enum Progress {
     Unclear(Digest),
     /// The same, but a client that asks no more has got what it wanted.
     Perhaps(Digest),
+    /// The answer is about something else. It shows only that the client is still there.
+    Unrelated,
 }
 
 /// Whether a cut would leave things worse than the client's own timeout.
@@ -83,26 +85,38 @@ impl Sighting {
     pub fn new(progress: Progress, state: impl Into<Cow<'static, str>>) -> Self {
         Self { progress, state: state.into(), harm: Harm::None }
     }
+
+    pub fn unrelated() -> Self {
+        Self::new(Progress::Unrelated, "")
+    }
 }
 
 impl Engine {
-    /// Finds the caller's step that a poll waits for.
-    pub fn join(&mut self, visit: &mut Visit, target: Target<'_>) -> Option<Wait> {
-        let key = match target {
+    /// The caller's step that a poll for `target` would wait for.
+    pub fn find(&self, visit: &Visit, target: Target<'_>) -> Option<StepKey> {
+        Some(match target {
             Target::Task(name) => *self.index.get(&visit.scope.task_key(name))?,
             Target::Topic(topic) => *self.index.get(&visit.scope.key("topic", topic))?,
             Target::Resource(name) => self.latest_step(visit, name).filter(|&key| {
                 let step = &self.steps[key];
                 step.followed && (step.holds > 0 || visit.arrived < step.last_seen + step.silence)
             })?,
-        };
+        })
+    }
+
+    /// Ties a poll to the step that it waits for.
+    pub fn join(&mut self, visit: &mut Visit, target: Target<'_>) -> Option<Wait> {
+        let key = self.find(visit, target)?;
         let step = &mut self.steps[key];
-        step.holds += 1;
+        // A long wait may join again and again.
+        if visit.held.last() != Some(&key) {
+            step.holds += 1;
+            visit.held.push(key);
+        }
         if let Some(name) = self.operations[step.operation].name.as_ref().filter(|_| step.is_read())
         {
             step.clean_up = name.clean_up;
         }
-        visit.held.push(key);
         Some(Wait::new(key, target))
     }
 
@@ -124,6 +138,14 @@ impl Engine {
         self.operations[step.operation].last_seen = now;
     }
 
+    /// Records what was last seen, for the message. An empty `state` changes nothing.
+    pub fn set_state(&mut self, key: StepKey, state: &str) {
+        let step = &mut self.steps[key];
+        if !state.is_empty() && step.last_state.as_deref() != Some(state) {
+            step.last_state = Some(printable(state, 400).into());
+        }
+    }
+
     /// The proxy delivered a real event that the client had missed.
     pub fn heal(&mut self, key: StepKey) {
         self.events.push(Event::Healed(self.summary(key)));
@@ -137,11 +159,9 @@ impl Engine {
     /// Takes in the answer to a poll, and says whether the client gets it.
     pub fn observe(&mut self, wait: Wait, sighting: &Sighting, now: Instant) -> Verdict {
         self.touch(wait.step, now);
-        let step = &mut self.steps[wait.step];
-        if step.last_state.as_deref() != Some(&sighting.state) {
-            step.last_state = Some(printable(&sighting.state, 240).into());
-        }
+        self.set_state(wait.step, &sighting.state);
         let waiting = match sighting.progress {
+            Progress::Unrelated => return Verdict::Pass,
             Progress::Succeeded => return self.finish(wait, Outcome::Succeeded, now),
             Progress::Failed => return self.finish(wait, Outcome::Failed, now),
             Progress::Unfinished => true,
@@ -151,8 +171,9 @@ impl Engine {
         };
         let step = &mut self.steps[wait.step];
         if !waiting {
-            if matches!(sighting.progress, Progress::Perhaps(_)) && step.result.is_none() {
-                (step.result, step.last_result) = (Some(Outcome::Succeeded), now);
+            if matches!(sighting.progress, Progress::Perhaps(_)) {
+                step.result.get_or_insert(Outcome::Succeeded);
+                step.last_result = now;
             }
             return Verdict::Pass;
         }

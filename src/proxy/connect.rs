@@ -12,6 +12,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::AbortHandle;
 use tokio_rustls::TlsConnector;
@@ -28,6 +29,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// With three probes, a peer that has vanished is noticed within 30 s, even during a long poll.
 const KEEPALIVE: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(5));
 
+#[derive(Clone)]
 pub struct Connector {
     origin: Origin,
     tcp: HttpConnector,
@@ -54,6 +56,14 @@ impl Connector {
         tcp.set_keepalive_interval(Some(KEEPALIVE.1));
         tcp.set_keepalive_retries(Some(3));
         Self { origin, tcp, tls: tls.map(|(config, name)| (config.into(), name)) }
+    }
+
+    /// The same, for connections that show `certificate`.
+    pub fn presenting(&self, certificate: Option<Arc<CertifiedKey>>) -> Self {
+        let tls = self.tls.as_ref().map(|(tls, name)| {
+            (Arc::new(tls::presenting(tls.config(), certificate)).into(), name.clone())
+        });
+        Self { tls, ..self.clone() }
     }
 
     pub fn origin(&self) -> &Origin {

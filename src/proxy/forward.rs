@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{ACCEPT_ENCODING, HOST};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, HOST};
 use http::uri::PathAndQuery;
 use http::{StatusCode, Version};
 use parking_lot::Mutex;
@@ -13,9 +13,10 @@ use super::body::Body;
 use super::connect::root_cause;
 use super::redirect::{self, Destination};
 use super::tunnel::Tunnel;
-use super::{Upstream, headers, now};
+use super::{Lender, Upstream, headers, now};
 use crate::dialect::{Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit};
 use crate::engine::{Budgets, Mode, OperationId};
+use crate::identity;
 
 /// The most of a body that is held in memory for a dialect to read.
 pub const INSPECT_LIMIT: usize = 4 << 20;
@@ -175,14 +176,25 @@ impl Sending {
         } else {
             profile.idle_for_reads
         };
+        let loan = match self.lender()? {
+            Some(lender) => Some(Box::pin(lender.loan(self.patience.read)).await?),
+            None => None,
+        };
         let (mut response, lease) = loop {
-            let mut lease = self.upstream.pool.take(max_idle).await?;
+            let pool = loan.as_ref().map_or(&self.upstream.pool, |loan| &loan.pool);
+            let mut lease = pool.take(max_idle).await?;
             let body = self.body.as_ref().and_then(Body::replica).or_else(|| {
                 // After an early reply, the rest of an upload would still be in the way.
                 lease.retire();
                 self.body.take()
             });
-            let request = self.build(target, body.unwrap_or_default());
+            let mut request = self.build(target, body.unwrap_or_default());
+            if let Some(loan) = &loan {
+                request.headers_mut().remove(AUTHORIZATION);
+                request
+                    .headers_mut()
+                    .extend(loan.authorization.clone().map(|value| (AUTHORIZATION, value)));
+            }
             let before = self.transit.lock().sent.replace(now());
             let mut error = match lease.connection.sender.try_send_request(request).await {
                 Ok(response) => break (response, lease),
@@ -198,6 +210,11 @@ impl Sending {
             }
         };
 
+        if let Some((lender, loan)) = self.upstream.lender.as_ref().zip(loan)
+            && response.status() == StatusCode::UNAUTHORIZED
+        {
+            lender.recall(&loan);
+        }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let tunnel = Some(Box::new(Tunnel::new(hyper::upgrade::on(&mut response), lease)));
             let reply = Reply { head: response.into_parts().0, body: None };
@@ -210,6 +227,18 @@ impl Sending {
             Intake::Stream => None,
         };
         Ok(Answer { reply: Reply { head, body: whole }, body, tunnel: None })
+    }
+
+    /// The lender, if the request presents one of its secrets. No secret goes upstream, good or bad.
+    fn lender(&self) -> Result<Option<&Lender>, Fault> {
+        let mut values = self.request.head.headers.get_all(AUTHORIZATION).into_iter();
+        let Some(secret) = values.find(|value| identity::is_secret(value.as_bytes())) else {
+            return Ok(None);
+        };
+        let advice =
+            "its token was not issued for this upstream: get a new one with `deadlined kubeconfig`";
+        let lender = self.upstream.lender.as_ref().filter(|lender| lender.accepts(secret));
+        lender.map(Some).ok_or_else(|| Fault::new(FaultKind::Identity, advice))
     }
 
     fn build(&self, target: &PathAndQuery, body: Body) -> http::Request<Body> {

@@ -7,6 +7,7 @@ mod connect;
 mod follow;
 mod forward;
 mod headers;
+mod lend;
 mod listener;
 mod pipeline;
 mod pool;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::connect::Connector;
+pub use self::lend::Lender;
 pub use self::listener::{accept, serve};
 use self::pool::Pool;
 use crate::config::Origin;
@@ -61,6 +63,7 @@ pub struct Upstream {
     options: Options,
     origin: Origin,
     pool: Arc<Pool>,
+    lender: Option<Lender>,
 }
 
 impl Proxy {
@@ -89,9 +92,7 @@ impl Proxy {
             let (next, live) =
                 self.with_engine(|engine| (engine.tick(now()), engine.live_operations()));
             self.telemetry.live_operations(live);
-            upstreams
-                .iter()
-                .for_each(|upstream| upstream.pool.reap(upstream.profile.idle_for_reads));
+            upstreams.iter().for_each(|upstream| upstream.reap());
             self.follow_wall_clock();
             let soon = now() + HOUSEKEEPING;
             tokio::select! {
@@ -148,6 +149,7 @@ impl Upstream {
         (profile, dialect): (&'static Profile, Arc<dyn Dialect>),
         options: Options,
         connector: Connector,
+        lender: Option<Lender>,
     ) -> Self {
         let origin = connector.origin().clone();
         Self {
@@ -157,8 +159,14 @@ impl Upstream {
             dialect,
             options,
             origin,
+            lender,
             pool: Arc::new(Pool::new(connector)),
         }
+    }
+
+    fn reap(&self) {
+        let lent = self.lender.as_ref().and_then(Lender::pool);
+        lent.iter().chain([&self.pool]).for_each(|pool| pool.reap(self.profile.idle_for_reads));
     }
 
     /// Connects once, so that a wrong address or certificate is reported before the first job fails.

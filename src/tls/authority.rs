@@ -1,8 +1,6 @@
 //! The CA that the proxy makes for itself, so that clients have one file to trust.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use rcgen::{
@@ -14,36 +12,32 @@ use rustls::pki_types::CertificateDer;
 use time::{Duration, OffsetDateTime};
 
 use super::{Error, read_certificates, server_config};
+use crate::state::{Readers, StateDir};
 
 const CA_LIFETIME: Duration = Duration::days(3650);
 /// Apple's platforms refuse a server certificate that lasts more than 825 days.
 const LEAF_LIFETIME: Duration = Duration::days(820);
-const PUBLIC: u32 = 0o644;
-const PRIVATE: u32 = 0o600;
+const CA_FILE: &str = "ca.pem";
+const KEY_FILE: &str = "ca-key.pem";
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: CertificateDer<'static>,
-    directory: PathBuf,
+    directory: StateDir,
 }
 
 impl Authority {
     /// Loads the CA in `directory`, or makes one there.
-    pub fn open(directory: &Path) -> Result<Self, Error> {
-        let unwritable = |error| Error::Write { path: directory.to_owned(), error };
-        DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unwritable)?;
-        // Two proxies that start together must end up with the same CA.
-        let lock = File::open(directory).map_err(unwritable)?;
-        lock.lock().map_err(unwritable)?;
-
-        let (key_file, ca_file) = (directory.join("ca-key.pem"), directory.join("ca.pem"));
+    pub fn open(directory: &StateDir) -> Result<Self, Error> {
+        let _lock = directory.lock()?;
+        let (key_file, ca_file) = (directory.path(KEY_FILE), directory.path(CA_FILE));
         if !key_file.exists() && !ca_file.exists() {
-            write(&key_file, &KeyPair::generate()?.serialize_pem(), PRIVATE)?;
+            directory.write(KEY_FILE, &KeyPair::generate()?.serialize_pem(), Readers::Owner)?;
         }
         let key = read_key(&key_file)?;
         let params = ca_params(&key);
         if !ca_file.exists() {
-            write(&ca_file, &params.self_signed(&key)?.pem(), PUBLIC)?;
+            directory.write(CA_FILE, &params.self_signed(&key)?.pem(), Readers::Everyone)?;
         }
         let certificate = read_certificates(&ca_file)?.swap_remove(0);
         if memchr::memmem::find(&certificate, common_name(&key).as_bytes()).is_none() {
@@ -51,11 +45,15 @@ impl Authority {
                 "delete both to get a new CA, or give your own certificate under `tls`".to_owned();
             return Err(Error::Mismatch { certificate: ca_file, key: key_file, why });
         }
-        Ok(Self { issuer: Issuer::new(params, key), certificate, directory: directory.to_owned() })
+        Ok(Self { issuer: Issuer::new(params, key), certificate, directory: directory.clone() })
     }
 
     pub fn ca_file(&self) -> PathBuf {
-        self.directory.join("ca.pem")
+        self.directory.path(CA_FILE)
+    }
+
+    pub fn ca_pem(&self) -> String {
+        encode([&self.certificate])
     }
 
     /// Writes the system's roots and this CA to one file. `SSL_CERT_FILE` replaces a program's
@@ -64,12 +62,7 @@ impl Authority {
         let mut roots = rustls_native_certs::load_native_certs().certs;
         roots.retain(|root| *root != self.certificate);
         roots.push(self.certificate.clone());
-        let blocks: Vec<_> =
-            roots.iter().map(|root| pem::Pem::new("CERTIFICATE", root.to_vec())).collect();
-        let path = self.directory.join("trust.pem");
-        let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-        write(&path, &pem::encode_many_config(&blocks, lines), PUBLIC)?;
-        Ok(path)
+        Ok(self.directory.write("trust.pem", &encode(&roots), Readers::Everyone)?)
     }
 
     /// A listener's TLS, with a new certificate for these host names and addresses.
@@ -85,6 +78,13 @@ impl Authority {
         let certificate = params.signed_by(&key, &self.issuer)?;
         Ok(server_config(vec![certificate.der().clone()], key.into())?)
     }
+}
+
+fn encode<'c>(certificates: impl IntoIterator<Item = &'c CertificateDer<'static>>) -> String {
+    let block =
+        |certificate: &CertificateDer<'_>| pem::Pem::new("CERTIFICATE", certificate.to_vec());
+    let blocks: Vec<_> = certificates.into_iter().map(block).collect();
+    pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }
 
 /// Derived from the key alone, so that the issuer can be rebuilt without parsing its certificate.
@@ -117,16 +117,4 @@ fn read_key(path: &Path) -> Result<KeyPair, Error> {
     };
     let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
     KeyPair::from_pem(&text).map_err(|_| unreadable(&"it is damaged"))
-}
-
-/// Whole or not at all, and never readable by others on the way.
-fn write(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
-    let write = || -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(path).map(drop)?)
-    };
-    write().map_err(|error| Error::Write { path: path.to_owned(), error })
 }

@@ -3,14 +3,15 @@
 mod authority;
 mod verify;
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::ServerConfig;
+use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ServerConfig};
 
 pub use self::authority::Authority;
 pub use self::verify::{Fingerprint, Trust, client_config, explain};
@@ -19,8 +20,8 @@ pub use self::verify::{Fingerprint, Trust, client_config, explain};
 pub enum Error {
     #[error("cannot read {what} from {}: {why}", path.display())]
     Read { what: &'static str, path: PathBuf, why: String },
-    #[error("cannot write {}: {error}; choose a writable directory with state_dir or --state-dir", path.display())]
-    Write { path: PathBuf, error: io::Error },
+    #[error(transparent)]
+    State(#[from] crate::state::Error),
     #[error("{} and {} do not belong together: {why}", certificate.display(), key.display())]
     Mismatch { certificate: PathBuf, key: PathBuf, why: String },
     #[error("cannot make a certificate: {0}")]
@@ -40,11 +41,21 @@ pub fn server_config_from_files(certificate: &Path, key: &Path) -> Result<Server
     })
 }
 
-/// Sixteen bytes from the operating system.
-pub fn random_secret() -> Result<[u8; 16], Error> {
-    let mut secret = [0; 16];
-    provider().secure_random.fill(&mut secret).map_err(rustls::Error::from)?;
-    Ok(secret)
+/// A certificate to show to an upstream. `None` unless both are usable PEM.
+pub fn client_certificate(chain: &[u8], key: &[u8]) -> Option<Arc<CertifiedKey>> {
+    let key = provider().key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key).ok()?);
+    Some(Arc::new(CertifiedKey::new(parse_certificates(chain).ok()?, key.ok()?)))
+}
+
+/// The same trust, for connections that show `certificate`.
+pub fn presenting(base: &ClientConfig, certificate: Option<Arc<CertifiedKey>>) -> ClientConfig {
+    let mut config = base.clone();
+    // A resumed session keeps its certificate, so the two must not share a cache.
+    config.resumption = Resumption::default();
+    if let Some(certificate) = certificate {
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
+    }
+    config
 }
 
 fn server_config(
@@ -62,15 +73,16 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let read = || {
-        let text = std::fs::read(path).map_err(pem::Error::Io)?;
-        // The PEM reader would take a first line with a byte-order mark for a comment.
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        let certificates: Vec<_> =
-            CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>()?;
-        if certificates.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(certificates) }
-    };
-    read().map_err(|error| unreadable("a certificate", path, &error))
+    let read =
+        std::fs::read(path).map_err(pem::Error::Io).and_then(|text| parse_certificates(&text));
+    read.map_err(|error| unreadable("a certificate", path, &error))
+}
+
+pub fn parse_certificates(text: &[u8]) -> Result<Vec<CertificateDer<'static>>, pem::Error> {
+    // The PEM reader would take a first line with a byte-order mark for a comment.
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>()?;
+    if certificates.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(certificates) }
 }
 
 /// Never quotes the file, which may hold a key.

@@ -22,6 +22,7 @@ use super::{Error, provider, read_certificates};
 pub enum Trust {
     System,
     CaFile(PathBuf),
+    Cas(Vec<CertificateDer<'static>>),
     /// Several, so that a renewal can be prepared.
     Fingerprints(Vec<Fingerprint>),
     Insecure,
@@ -88,6 +89,10 @@ pub fn client_config(trust: &Trust) -> Result<ClientConfig, Error> {
             }
             _ => Check::Roots(roots),
         },
+        Trust::Cas(certificates) => {
+            roots.add_parsable_certificates(certificates.iter().cloned());
+            Check::Roots(roots)
+        }
         Trust::Fingerprints(pins) => Check::Pins(pins.clone()),
         Trust::Insecure => Check::Nothing,
     };

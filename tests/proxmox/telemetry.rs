@@ -62,13 +62,13 @@ async fn a_destroy_is_an_update_and_then_a_delete() {
 #[tokio::test]
 async fn an_operation_ends_by_itself_and_its_duration_leaves_out_the_idle_time() {
     let rig = Rig::start("default: 1m").await;
-    rig.pve.pace(Job::Create, Pace::Takes(secs(1)));
-    Bpg::new(&rig.client()).create(200).await.unwrap();
+    rig.pve.pace(Job::Shutdown, Pace::Takes(secs(1)));
+    Bpg::new(&rig.client()).shutdown(VMID).await.unwrap();
 
     let ended = rig.proxy.event("operation ended").await;
     assert_fields(
         &ended,
-        &[("kind", "create"), ("resource", "qemu/200"), ("outcome", "succeeded")],
+        &[("kind", "update"), ("resource", "qemu/1301"), ("outcome", "succeeded")],
     );
     let seconds = rig.proxy.metric("deadlined_operation_duration_seconds_sum", &[]).await;
     assert_took(std::time::Duration::from_secs_f64(seconds), secs(1));

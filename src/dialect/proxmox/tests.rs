@@ -175,7 +175,10 @@ fn a_poll_gets_its_grace_and_a_mutation_at_least_the_read_budget() {
         (post("snapshot", ""), 300, "got no answer for 5m (budgets.read)"),
     ] {
         let (began, (mut open, _)) = (bench.now, bench.open(request));
-        let next = bench.wake(&mut open);
+        let mut next = bench.wake(&mut open);
+        if matches!(next, Next::LookUp(_)) {
+            next = bench.wake(&mut open);
+        }
         assert_eq!((bench.now - began).as_secs(), seconds);
         assert!(bench.close(open, next).unwrap().contains(text));
     }

@@ -1,0 +1,95 @@
+//! Who sent a request: which identity, which program and which process.
+
+use std::time::Instant;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::header::AUTHORIZATION;
+use parking_lot::Mutex;
+
+use crate::dialect::lapsing::Lapsing;
+use crate::dialect::{Cause, Context, Credentials, Failure, Request};
+use crate::engine::{Digest, FORGET_AFTER, Program};
+
+/// The clients that need something of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    KubectlDelete,
+    KubectlWait,
+    KubectlRolloutStatus,
+    Helm,
+    /// Terraform's `kubernetes_manifest`. The provider's other resources send `HashiCorp/1.0`.
+    Manifest,
+    Other,
+}
+
+/// The kubectl processes that have been cut. They ask again, and must not get a new budget.
+#[derive(Default)]
+pub struct Spent(Mutex<Lapsing<Failure>>);
+
+impl Client {
+    pub fn of(request: &Request) -> Self {
+        match (session(request).and(Some(request.header("kubectl-command"))), request.user_agent())
+        {
+            (Some("kubectl delete"), _) => Self::KubectlDelete,
+            (Some("kubectl wait"), _) => Self::KubectlWait,
+            (Some("kubectl rollout status"), _) => Self::KubectlRolloutStatus,
+            (_, agent) if agent.starts_with("Helm/") => Self::Helm,
+            (_, agent) if agent.starts_with("terraform-provider-kubernetes") => Self::Manifest,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Spent {
+    pub fn remember(&self, failure: &Failure, cx: &Context<'_>) {
+        if let Some(process) = process(cx) {
+            let mut again = failure.clone();
+            again.cause = Cause::CutAgain;
+            self.0.lock().insert(process, again, until(cx), cx.now);
+        }
+    }
+
+    pub fn failure(&self, cx: &Context<'_>) -> Option<Failure> {
+        self.0.lock().renew(process(cx)?, until(cx), cx.now).cloned()
+    }
+}
+
+pub fn program(request: &Request) -> Program<'_> {
+    session(request).map_or(Program::Named(request.user_agent()), Program::Process)
+}
+
+/// A JWT is renewed, so its issuer and subject are the identity. Any other token is its own.
+pub fn credentials(request: &Request) -> Option<Credentials<'_>> {
+    let credential = request.head.headers.get(AUTHORIZATION)?.as_bytes();
+    let mut identity = subject(credential).map_or(credential.into(), std::borrow::Cow::Owned);
+    if let Some(user) = request.head.headers.get("impersonate-user") {
+        identity.to_mut().extend([b"\n", user.as_bytes()].concat());
+    }
+    Some(Credentials { identity, credential })
+}
+
+fn subject(credential: &[u8]) -> Option<Vec<u8>> {
+    #[derive(serde::Deserialize)]
+    struct Claims {
+        iss: String,
+        sub: String,
+    }
+
+    let mut parts = credential.strip_prefix(b"Bearer eyJ")?.split(|&byte| byte == b'.');
+    let claims = URL_SAFE_NO_PAD.decode(parts.nth(1)?).ok()?;
+    let Claims { iss, sub } = serde_json::from_slice(&claims).ok()?;
+    Some(format!("{iss}\n{sub}").into())
+}
+
+fn session(request: &Request) -> Option<&str> {
+    Some(request.header("kubectl-session")).filter(|session| !session.is_empty())
+}
+
+fn process(cx: &Context<'_>) -> Option<Digest> {
+    Some(cx.visit.scope().caller().with(&[session(cx.request)?.as_bytes()]))
+}
+
+fn until(cx: &Context<'_>) -> Instant {
+    cx.now + FORGET_AFTER
+}

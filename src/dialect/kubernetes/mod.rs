@@ -1,0 +1,155 @@
+//! Kubernetes, and Harvester and KubeVirt on top of it. There are no tasks: a change is done when
+//! its object shows it.
+
+mod address;
+mod client;
+mod events;
+mod goal;
+mod helm;
+mod hold;
+mod kinds;
+mod machine;
+mod object;
+mod protobuf;
+mod read;
+mod status;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+
+use self::address::Address;
+use self::client::{Client, Spent};
+use self::helm::Releases;
+use super::mutation::Mutation;
+use super::poll::{self, Read, Unlimited};
+use super::{
+    Cause, Context, Credentials, Dialect, Endpoint, Exchange, Intake, Profile, Protocol, Request,
+    Standing, Switch, Variable,
+};
+use crate::engine::{Action, Program};
+
+const CREATE: Action = Action("create");
+const UPDATE: Action = Action("update");
+const SCALE: Action = Action("scale");
+const DELETE: Action = Action("delete");
+const START: Action = Action("start");
+const STOP: Action = Action("stop");
+const RESTART: Action = Action("restart");
+const INSTALL: Action = Action("install");
+const UPGRADE: Action = Action("upgrade");
+const ROLLBACK: Action = Action("rollback");
+const UNINSTALL: Action = Action("uninstall");
+const WAIT: Action = Action("wait");
+const ROLLOUT: Action = Action("rollout");
+
+/// Off, because a held `kubectl rollout status` prints no progress and ignores its own flags.
+static HOLD_ROLLOUT_STATUS: Switch = Switch { name: "hold_rollout_status", default: false };
+
+pub static PROFILE: Profile = Profile {
+    kind: "kubernetes",
+    build: || Arc::new(Kubernetes::default()),
+    actions: &[
+        CREATE,
+        UPDATE,
+        SCALE,
+        DELETE,
+        START,
+        STOP,
+        RESTART,
+        INSTALL,
+        UPGRADE,
+        ROLLBACK,
+        UNINSTALL,
+        WAIT,
+        ROLLOUT,
+        Action::POLL,
+    ],
+    switches: std::slice::from_ref(&HOLD_ROLLOUT_STATUS),
+    protocol: Protocol::Http2,
+    api_root: "",
+    silence: Duration::from_secs(25),
+    // The apiserver closes a connection after 90 s of idleness, and a load balancer sooner.
+    idle_for_reads: Duration::from_secs(30),
+    idle_for_mutations: Duration::from_secs(2),
+    needs_length: false,
+    standing: Standing::of,
+    phrases: status::PHRASES,
+};
+
+#[derive(Default)]
+struct Kubernetes {
+    releases: Releases,
+    spent: Spent,
+}
+
+impl Dialect for Kubernetes {
+    fn credentials<'r>(&self, request: &'r Request) -> Option<Credentials<'r>> {
+        client::credentials(request)
+    }
+
+    fn program<'r>(&self, request: &'r Request) -> Program<'r> {
+        client::program(request)
+    }
+
+    fn intake(&self, request: &Request) -> Intake {
+        let tracked = Address::of(request).is_some_and(|address| {
+            write::is_step(&address, request) || helm::is_record(&address, request)
+        });
+        if tracked { Intake::Inspect } else { Intake::Stream }
+    }
+
+    fn exchange(self: Arc<Self>, cx: &mut Context<'_>) -> Box<dyn Exchange> {
+        let request = cx.request;
+        let Some(address) = Address::of(request) else {
+            return if request.is_read() {
+                poll::read(cx)
+            } else {
+                Box::new(Mutation::untracked(cx))
+            };
+        };
+        if matches!(address.subresource, Some("proxy" | "log")) && request.is_read() {
+            return Box::new(Unlimited);
+        }
+        let for_helm = || (Client::of(request) == Client::Helm).then(|| self.clone());
+        if let Some(exchange) = for_helm().and_then(|dialect| helm::exchange(dialect, &address, cx))
+        {
+            return exchange;
+        }
+        if request.is_read() {
+            read::exchange(self, &address, cx).unwrap_or_else(|| Box::new(Read::new(cx)))
+        } else {
+            write::exchange(&address, cx).unwrap_or_else(|| Box::new(Mutation::untracked(cx)))
+        }
+    }
+
+    fn error(&self, request: &Request, cause: Cause, message: &str) -> Response<Bytes> {
+        status::reply(request, cause, message)
+    }
+
+    fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {
+        let variable = |name, value, clients| Variable { name, value, clients };
+        if let Some(file) = endpoint.client_file.map(|file| file.display().to_string()) {
+            return vec![
+                variable("KUBECONFIG", file.clone(), "kubectl, Helm, Harvester, Python"),
+                variable("KUBE_CONFIG_PATH", file, "Terraform"),
+            ];
+        }
+        let mut variables = vec![
+            variable("KUBE_HOST", endpoint.url.to_owned(), "Terraform"),
+            variable("HELM_KUBEAPISERVER", endpoint.url.to_owned(), "Helm"),
+        ];
+        variables.extend(
+            endpoint
+                .ca_file
+                .map(|ca| variable("HELM_KUBECAFILE", ca.display().to_string(), "Helm")),
+        );
+        variables
+    }
+}

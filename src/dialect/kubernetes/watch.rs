@@ -1,0 +1,190 @@
+//! A watch that is a wait: read as it passes, and ended with an error event at the deadline.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::ACCEPT_ENCODING;
+
+use super::events::{Event, Events};
+use super::object;
+use crate::dialect::poll::Read;
+use crate::dialect::{Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Traffic};
+use crate::engine::{Expiry, Harm, Limit, StepKey, Verdict};
+
+/// What a watch waits for.
+pub trait Watched: Send + 'static {
+    /// The upstream has accepted the watch. An error is for a client that has been cut already.
+    fn begin(&mut self, cx: &mut Context<'_>) -> Result<(), Failure>;
+
+    /// The steps that it may be waiting for. It is cut when all of them are spent.
+    fn steps(&self, cx: &Context<'_>) -> Vec<StepKey>;
+
+    fn see(&mut self, _event: Event, _cx: &mut Context<'_>) {}
+
+    /// Called before a cut, to bring `steps` up to date.
+    fn refresh(&mut self, _cx: &mut Context<'_>) {}
+
+    fn harm(&self, _cx: &Context<'_>) -> Harm {
+        Harm::None
+    }
+
+    fn after_cut(&self, failure: Failure, _cx: &mut Context<'_>) -> Failure {
+        failure
+    }
+
+    /// The watch has ended uncut.
+    fn left(&self, _by: Leaver, _cx: &mut Context<'_>) {}
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leaver {
+    Client,
+    Upstream,
+}
+
+pub struct Watch<W> {
+    watched: W,
+    /// Limits the wait for the reply's head.
+    read: Read,
+    /// Present once the reply has begun.
+    events: Option<Events>,
+    arrived: Instant,
+    /// The deadline that has been reported as overdue.
+    overdue: Option<Instant>,
+}
+
+impl<W: Watched> Watch<W> {
+    pub fn boxed(watched: W, cx: &Context<'_>) -> Box<dyn Exchange> {
+        Box::new(Self {
+            watched,
+            read: Read::new(cx),
+            events: None,
+            arrived: cx.now,
+            overdue: None,
+        })
+    }
+
+    /// The latest of its steps' deadlines.
+    fn deadline(&self, cx: &Context<'_>) -> Option<Instant> {
+        let limits = self.watched.steps(cx).into_iter().map(|step| cx.engine.limit(step, cx.now));
+        limits.collect::<Option<Vec<Limit>>>()?.iter().map(|limit| limit.deadline).max()
+    }
+
+    /// When to cut. A watch that comes late has `grace` for its first events, which may end the wait.
+    fn due(&self, cx: &Context<'_>) -> Option<Instant> {
+        let deadline = self.deadline(cx).filter(|&deadline| self.overdue != Some(deadline))?;
+        let grace = cx.engine.budgets().grace;
+        match &self.events {
+            Some(events) if !events.can_end() => None,
+            Some(_) if self.arrived < deadline => Some(deadline),
+            Some(_) => Some(self.arrived + grace),
+            None => {
+                let owned =
+                    self.watched.steps(cx).into_iter().all(|step| cx.engine.owns(cx.visit, step));
+                owned.then(|| deadline.max(self.arrived) + grace)
+            }
+        }
+    }
+
+    fn cut(&mut self, cx: &mut Context<'_>) -> Next {
+        let (harm, mut expiries) = (self.watched.harm(cx), Vec::<Expiry>::new());
+        self.overdue = self.deadline(cx);
+        for step in self.watched.steps(cx) {
+            if let Verdict::Cut(limit) = cx.engine.verdict(step, harm, cx.now) {
+                expiries.push(cx.engine.cut(step, limit, cx.now));
+            }
+        }
+        // One that is cut for the first time leads, so that it is logged.
+        expiries.sort_by_key(|expiry| expiry.repeat);
+        let Some((first, others)) = expiries.split_first() else { return Next::Hold };
+        let failure = Failure::cut(first, cx.request, cx.transit.fault.as_ref());
+        let others = others.iter().filter_map(|expiry| expiry.summary.resource.as_ref());
+        let failure = others.fold(failure, |failure, other| {
+            failure.and(format!("{} is overdue too", other.label()))
+        });
+        Next::Fail(self.watched.after_cut(failure, cx))
+    }
+
+    fn touch(&self, cx: &mut Context<'_>) {
+        for step in self.watched.steps(cx) {
+            cx.engine.touch(step, cx.now);
+        }
+    }
+}
+
+impl<W: Watched> Exchange for Watch<W> {
+    fn start(&mut self, cx: &mut Context<'_>) -> Next {
+        let mut request = object::ask_for_json(cx.request).unwrap_or_else(|| cx.request.clone());
+        request.head.headers.remove(ACCEPT_ENCODING);
+        let traffic = if self.watched.steps(cx).is_empty() { Traffic::Read } else { Traffic::Poll };
+        Next::Forward(Forward {
+            traffic,
+            reply: Intake::Stream,
+            rewritten: Some(Box::new(request)),
+        })
+    }
+
+    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
+        if reply.status() != StatusCode::OK {
+            return Next::Deliver;
+        }
+        if let Err(failure) = self.watched.begin(cx) {
+            return Next::Fail(failure);
+        }
+        self.touch(cx);
+        let steps = self.watched.steps(cx);
+        // A client that comes back after an error event gives up only on an error reply.
+        let again = steps.iter().any(|&step| cx.engine.was_cut(step));
+        if again && self.deadline(cx).is_some_and(|deadline| deadline <= cx.now) {
+            return self.cut(cx);
+        }
+        self.events = Events::of(reply).filter(|_| !steps.is_empty());
+        if self.events.is_some() { Next::Follow } else { Next::Deliver }
+    }
+
+    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
+        self.read.fault(fault, cx)
+    }
+
+    fn chunk(&mut self, chunk: Bytes, cx: &mut Context<'_>) -> Bytes {
+        let Some(events) = &mut self.events else { return chunk };
+        let (whole, events) = events.take(chunk);
+        for event in events {
+            self.watched.see(event, cx);
+        }
+        whole
+    }
+
+    fn end_stream(&mut self, error: Option<&str>) -> Bytes {
+        let Some(events) = &mut self.events else { return Bytes::new() };
+        match error {
+            Some(message) => events.error(message),
+            None => events.rest(),
+        }
+    }
+
+    fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
+        self.due(cx).or_else(|| self.read.wake_at(cx).filter(|_| self.events.is_none()))
+    }
+
+    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        if self.due(cx).is_none() {
+            return self.read.timer(cx);
+        }
+        self.watched.refresh(cx);
+        if self.due(cx).is_some_and(|due| due <= cx.now) { self.cut(cx) } else { Next::Hold }
+    }
+
+    fn hung_up(&mut self, cx: &mut Context<'_>) {
+        if self.events.is_some() {
+            self.touch(cx);
+            self.watched.left(Leaver::Client, cx);
+        }
+    }
+
+    fn stream_closed(&mut self, cx: &mut Context<'_>) {
+        self.touch(cx);
+        self.watched.left(Leaver::Upstream, cx);
+    }
+}
