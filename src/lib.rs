@@ -5,11 +5,13 @@
 
 pub mod admin;
 pub mod cli;
+pub mod clock;
 pub mod config;
 pub mod dialect;
 pub mod engine;
 pub mod identity;
 pub mod proxy;
 pub mod state;
+pub mod store;
 pub mod telemetry;
 pub mod tls;

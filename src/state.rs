@@ -1,13 +1,14 @@
 //! The state directory, and the files in it that are written whole.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::engine::Digest;
 
-const SECRET: &str = "secret";
+pub const SECRET: &str = "secret";
+pub const ADMIN_TOKEN: &str = "admin-token";
 
 #[derive(Clone, Debug)]
 pub struct StateDir(PathBuf);
@@ -46,6 +47,18 @@ impl StateDir {
         lock.map_err(|error| Error::Write { path: self.0.clone(), error })
     }
 
+    /// A directory that is only to be read.
+    pub fn existing(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Locks a file for as long as the result is kept. `None` if another process has it.
+    pub fn claim(&self, name: &str) -> Option<File> {
+        let file =
+            OpenOptions::new().append(true).create(true).mode(0o600).open(self.path(name)).ok()?;
+        file.try_lock().ok().map(|()| file)
+    }
+
     /// Writes a file unless it already says the same, and returns its path.
     pub fn write(&self, name: &str, text: &str, readers: Readers) -> Result<PathBuf, Error> {
         let path = self.path(name);
@@ -65,18 +78,28 @@ impl StateDir {
 
     /// Sixteen random bytes, kept in hex in a private file.
     pub fn random(&self, name: &str) -> Result<[u8; 16], Error> {
-        let (_lock, path, mut bytes) = (self.lock()?, self.path(name), [0; 16]);
-        if !path.exists() {
-            let made = getrandom::fill(&mut bytes).map_err(io::Error::other);
-            made.map_err(|error| Error::Write { path: path.clone(), error })?;
+        let _lock = self.lock()?;
+        if !self.path(name).exists() {
+            let bytes = random().map_err(|error| Error::Write { path: self.path(name), error })?;
             self.write(name, &hex::encode(bytes), Readers::Owner)?;
         }
+        self.read_random(name)
+    }
+
+    pub fn read_random(&self, name: &str) -> Result<[u8; 16], Error> {
+        let (path, mut bytes) = (self.path(name), [0; 16]);
         let read = fs::read_to_string(&path).and_then(|text| {
             hex::decode_to_slice(text.trim(), &mut bytes)
                 .map_err(|_| io::Error::other("it is damaged"))
         });
         read.map(|()| bytes).map_err(|error| Error::Read { path, error })
     }
+}
+
+pub fn random() -> io::Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(io::Error::other)?;
+    Ok(bytes)
 }
 
 /// Whole or not at all, and never readable by others on the way.

@@ -11,6 +11,10 @@ pub struct Check {
     #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
     config: PathBuf,
 
+    /// Also connect to each URL of each upstream. No request is sent.
+    #[arg(long)]
+    connect: bool,
+
     /// Show which budgets a step gets, such as `pve qemu/1301 shutdown`.
     #[arg(long, num_args = 3, value_names = ["UPSTREAM", "RESOURCE", "ACTION"])]
     explain: Vec<String>,
@@ -41,12 +45,30 @@ impl Check {
             config.budgets.rules.len()
         )?;
         for (upstream, wired) in config.upstreams.iter().zip(&wired) {
-            let (kind, origin) = (wired.profile.kind, wired.connector.origin());
+            let (kind, origin) = (wired.profile.kind, wired.origins());
             writeln!(
                 out,
                 "{}: {kind} on {}, in front of {origin}",
                 upstream.name, upstream.listen
             )?;
+        }
+        if self.connect {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let mut failed = 0;
+            for (upstream, wired) in config.upstreams.iter().zip(&wired) {
+                for connector in &wired.connectors {
+                    match runtime.block_on(connector.connect()) {
+                        Ok(_) => {
+                            writeln!(out, "{}: connected to {}", upstream.name, connector.origin())?
+                        }
+                        Err(fault) => {
+                            failed += 1;
+                            eprintln!("{}: {fault}", upstream.name);
+                        }
+                    }
+                }
+            }
+            anyhow::ensure!(failed == 0, "{failed} of the urls cannot be used");
         }
         Ok(())
     }

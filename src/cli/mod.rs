@@ -1,10 +1,17 @@
 //! The commands, and the wiring of everything else.
 
+mod banner;
 mod check;
+mod keeper;
 mod kubeconfig;
+mod listeners;
+mod ops;
+mod place;
+mod reload;
 mod serve;
 mod server;
 mod settings;
+mod suggest;
 mod wiring;
 
 use std::process::ExitCode;
@@ -22,6 +29,10 @@ enum Command {
     Serve(Box<settings::Settings>),
     /// Check a config file, and the files that it names.
     Check(check::Check),
+    /// List, show, extend or expire the operations of a running proxy.
+    Ops(ops::Ops),
+    /// Print a `budgets:` block from how long operations have taken.
+    Suggest(place::Place),
     /// Write a kubeconfig that points clients at the proxy, with a secret of its own.
     Kubeconfig(kubeconfig::Kubeconfig),
 }
@@ -30,6 +41,8 @@ pub fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
         Command::Serve(settings) => serve::run(*settings),
         Command::Check(check) => check.run(),
+        Command::Ops(ops) => ops.run(),
+        Command::Suggest(place) => suggest::run(&place),
         Command::Kubeconfig(kubeconfig) => kubeconfig.run(),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -3,29 +3,47 @@
 use std::io::Write;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
 
 use super::Server;
+use super::reload::{self, Reloader};
 use super::settings::Settings;
+use crate::config::Config;
 use crate::telemetry;
 
 pub fn run(settings: Settings) -> anyhow::Result<()> {
-    let config = settings.into_config()?;
+    let (reloader, config) = Reloader::new(settings)?;
     telemetry::start_log(config.log_format);
     // One thread carries more requests than any of these APIs can answer, and spends no CPU on
     // handing them between cores.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(async {
-        let (mut term, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let mut stop =
-            async || tokio::select! { _ = term.recv() => (), _ = interrupt.recv() => () };
-        let server = Server::start(config).await?;
-        std::io::stdout().write_all(server.banner()?.as_bytes())?;
-        stop().await;
-        tokio::select! { () = server.drain() => (), () = stop() => () }
-        Ok(())
-    });
+    let result = runtime.block_on(serve(reloader, config));
     // Dropping it would wait for a name look-up that hangs.
     runtime.shutdown_background();
     result
+}
+
+async fn serve(mut reloader: Reloader, config: Config) -> anyhow::Result<()> {
+    let (mut term, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut stop = async || tokio::select! { _ = term.recv() => (), _ = interrupt.recv() => () };
+    let mut server = Server::start(config).await?;
+    std::io::stdout().write_all(server.banner().as_bytes())?;
+    loop {
+        tokio::select! {
+            () = stop() => break,
+            _ = hangup.recv() => {
+                reloader.ask();
+                sleep(reload::SETTLE).await;
+            }
+            () = sleep(reload::INTERVAL) => {}
+        }
+        if let Some(config) = reloader.look() {
+            server.reload(config).await;
+        }
+    }
+    tokio::select! { () = server.drain() => (), () = stop() => () }
+    server.flush().await;
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! A config from a file, or from flags and their variables.
 
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::builder::BoolishValueParser;
@@ -55,11 +55,11 @@ pub struct Settings {
     #[arg(long, env = "DEADLINED_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
 
-    /// Where to serve /healthz and /metrics, or `off` [default: 127.0.0.1:9780].
+    /// Where to serve health, metrics and operations, or `off` [default: 127.0.0.1:9780].
     #[arg(long, env = "DEADLINED_ADMIN", value_name = "IP:PORT")]
     admin: Option<Admin>,
 
-    /// Where to keep the proxy's CA [default: ~/.local/state/deadlined].
+    /// Where to keep the CA and the operations [default: ~/.local/state/deadlined].
     #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
@@ -73,13 +73,18 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn into_config(self) -> anyhow::Result<Config> {
+    /// The config file, if there is one.
+    pub fn file(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
+    pub fn load(&self) -> anyhow::Result<Config> {
         let mut config = match &self.config {
             Some(path) => wiring::load(path)?,
             None => self.config_from_flags()?,
         };
         config.admin = self.admin.map_or(config.admin, |Admin(address)| address);
-        config.state_dir = self.state_dir.or(config.state_dir);
+        config.state_dir = self.state_dir.clone().or(config.state_dir);
         config.budgets.mode = self.mode.unwrap_or(config.budgets.mode);
         config.log_format = self.log_format.unwrap_or(config.log_format);
         Ok(config)

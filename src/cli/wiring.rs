@@ -10,7 +10,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::ServerName;
 use wildmatch::WildMatch;
 
-use crate::config::{self, Config, ListenerTls, Located, UpstreamConfig, suggest};
+use crate::config::{self, Config, ListenerTls, Located, Origin, UpstreamConfig, suggest};
 use crate::dialect::{Options, PROFILES, Profile};
 use crate::proxy::Connector;
 use crate::tls::{self, Trust};
@@ -19,7 +19,8 @@ use crate::tls::{self, Trust};
 pub struct Wired {
     pub profile: &'static Profile,
     pub options: Options,
-    pub connector: Connector,
+    /// One for each URL.
+    pub connectors: Vec<Connector>,
     /// The listener's TLS, if it has a certificate of the user's.
     pub own_tls: Option<ServerConfig>,
 }
@@ -46,7 +47,7 @@ pub fn wire(upstream: &UpstreamConfig) -> anyhow::Result<Wired> {
         anyhow::Ok(Wired {
             profile,
             options: options(upstream, profile)?,
-            connector: connector(upstream, profile)?,
+            connectors: connectors(upstream, profile)?,
             own_tls,
         })
     };
@@ -58,8 +59,26 @@ pub fn reachable(listen: SocketAddr) -> SocketAddr {
     if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen }
 }
 
-fn connector(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Connector> {
-    let origin = upstream.url.clone().without_suffix(profile.api_root);
+impl Wired {
+    /// Its URLs, as they will be used.
+    pub fn origins(&self) -> String {
+        let origins: Vec<_> =
+            self.connectors.iter().map(|connector| connector.origin().to_string()).collect();
+        origins.join(" or ")
+    }
+}
+
+fn connectors(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Vec<Connector>> {
+    ensure!(
+        upstream.fallbacks.is_empty() || profile.fails_over,
+        "`kind: {}` takes one url, as a session at one server may be no good at another",
+        profile.kind
+    );
+    let urls = [&upstream.url].into_iter().chain(&upstream.fallbacks);
+    urls.map(|url| connector(upstream, url.clone().without_suffix(profile.api_root))).collect()
+}
+
+fn connector(upstream: &UpstreamConfig, origin: Origin) -> anyhow::Result<Connector> {
     if !origin.is_https() {
         ensure!(
             upstream.trust == Trust::System,

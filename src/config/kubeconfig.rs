@@ -26,6 +26,8 @@ pub struct Lending {
     /// These two go into the file that points clients at the proxy.
     pub context: String,
     pub namespace: Option<String>,
+    /// The kubeconfig, and the certificates that it names.
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -103,12 +105,13 @@ pub fn load(path: &Path, context: Option<&str>) -> Result<Selected, String> {
             Some(line) => format!("line {line} is not what a kubeconfig has there"),
             None => "it is not a kubeconfig".to_owned(),
         })?;
-        select(file, context, path.parent().unwrap_or(path))
+        select(file, context, path)
     };
     load().map_err(|why| format!("kubeconfig {}: {why}", path.display()))
 }
 
-fn select(file: File, context: Option<&str>, base: &Path) -> Result<Selected, String> {
+fn select(file: File, context: Option<&str>, path: &Path) -> Result<Selected, String> {
+    let base = path.parent().unwrap_or(path);
     let name = context.map(str::to_owned).or(file.current_context).filter(|name| !name.is_empty());
     let name = name.ok_or("it has no current-context: choose one with `context` or --context")?;
     let context = find("context", &name, file.contexts)?;
@@ -137,12 +140,16 @@ fn select(file: File, context: Option<&str>, base: &Path) -> Result<Selected, St
         "insecure-skip-tls-verify": trust == Trust::Insecure,
         "certificate-authority-data": ca.map(|pem| STANDARD.encode(pem)),
     });
-    let identity = user.unwrap_or_default().resolve(user_name, about, base)?;
+    let user = user.unwrap_or_default();
+    let named = [&cluster.certificate_authority, &user.client_certificate, &user.client_key];
+    let files =
+        named.into_iter().flatten().map(|file| base.join(file)).chain([path.to_owned()]).collect();
+    let identity = user.resolve(user_name, about, base)?;
     Ok(Selected {
         url: cluster.server.parse().map_err(|why| format!("its server: {why}"))?,
         trust,
         server_name: cluster.tls_server_name,
-        lending: Lending { identity, context: name, namespace: context.namespace },
+        lending: Lending { identity, context: name, namespace: context.namespace, files },
     })
 }
 

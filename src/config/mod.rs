@@ -10,7 +10,8 @@ mod upstream;
 mod yaml;
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use http::HeaderName;
@@ -24,6 +25,8 @@ use self::yaml::Spanned;
 pub use self::yaml::{Located, suggest};
 use crate::engine::{Budgets, Mode};
 
+pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9780);
+
 #[derive(Debug)]
 pub struct Config {
     /// `None` leaves it to [`Config::state_dir`].
@@ -31,6 +34,8 @@ pub struct Config {
     pub admin: Option<SocketAddr>,
     pub log_format: LogFormat,
     pub id_headers: Vec<HeaderName>,
+    pub access_log: bool,
+    pub max_connections: usize,
     pub budgets: Budgets,
     /// What each of `budgets.rules` matches on, as written, for checks against the dialects.
     pub rule_patterns: Vec<RulePatterns>,
@@ -67,8 +72,17 @@ struct File {
     mode: Option<Mode>,
     log_format: Option<LogFormat>,
     id_headers: Option<Vec<Parsed<HeaderName>>>,
+    access_log: Option<bool>,
+    limits: Option<Limits>,
     budgets: Option<budgets::Section>,
     upstreams: Option<BTreeMap<String, Spanned<upstream::Section>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Limits {
+    connections: Option<NonZeroU32>,
+    operations: Option<NonZeroU32>,
 }
 
 impl Config {
@@ -76,9 +90,11 @@ impl Config {
     pub fn new(budgets: Budgets) -> Self {
         Self {
             state_dir: None,
-            admin: Some((Ipv4Addr::LOCALHOST, 9780).into()),
+            admin: Some(DEFAULT_ADMIN),
             log_format: LogFormat::default(),
             id_headers: vec![HeaderName::from_static("x-operation-id")],
+            access_log: false,
+            max_connections: 20_000,
             budgets,
             rule_patterns: Vec::new(),
             upstreams: Vec::new(),
@@ -100,6 +116,12 @@ impl Config {
         config.state_dir = file.state_dir.map(|path| resolve_path(base, &path));
         config.admin = file.admin.map_or(config.admin, |Parsed(Admin(address))| address);
         config.budgets.mode = file.mode.unwrap_or_default();
+        config.access_log = file.access_log.unwrap_or(false);
+        let limits = file.limits.unwrap_or_default();
+        config.max_connections =
+            limits.connections.map_or(config.max_connections, |most| most.get() as usize);
+        config.budgets.capacity =
+            limits.operations.map_or(config.budgets.capacity, |most| most.get() as usize);
         config.log_format = file.log_format.unwrap_or_default();
         if let Some(names) = file.id_headers {
             config.id_headers = names.into_iter().map(|Parsed(name)| name).collect();
@@ -117,14 +139,13 @@ impl Config {
         Ok(config)
     }
 
-    /// As configured, else systemd's, else the user's.
     pub fn state_dir(&self) -> Result<PathBuf, Error> {
-        let systemd = || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next();
-        let user = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("deadlined"));
-        let directory = self.state_dir.clone().or_else(systemd).or_else(user);
-        directory.and_then(|directory| std::path::absolute(directory).ok()).ok_or_else(|| {
-            Error::new(None, "there is no directory for the CA: set state_dir or --state-dir")
-        })
+        state_dir(self.state_dir.clone())
+    }
+
+    /// The other files that it was read from or that are read with it.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.upstreams.iter().flat_map(UpstreamConfig::files).collect()
     }
 
     fn check_addresses(&self) -> Result<(), Error> {
@@ -147,6 +168,19 @@ impl Error {
     pub fn new(line: Option<u64>, message: impl Into<String>) -> Self {
         Self { line, message: message.into() }
     }
+}
+
+/// As given, else systemd's, else the user's.
+pub fn state_dir(given: Option<PathBuf>) -> Result<PathBuf, Error> {
+    let systemd = || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next();
+    let user = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("deadlined"));
+    let directory = given
+        .or_else(systemd)
+        .or_else(user)
+        .and_then(|directory| std::path::absolute(directory).ok());
+    directory.ok_or_else(|| {
+        Error::new(None, "there is no state directory: set state_dir or --state-dir")
+    })
 }
 
 fn resolve_path(base: &Path, path: &Path) -> PathBuf {

@@ -25,6 +25,8 @@ pub struct UpstreamConfig {
     pub kind: Located<String>,
     pub listen: SocketAddr,
     pub url: Origin,
+    /// The rest of its list of URLs.
+    pub fallbacks: Vec<Origin>,
     pub trust: Trust,
     /// The name to expect in its certificate, if not the URL's host.
     pub server_name: Option<String>,
@@ -53,7 +55,7 @@ pub enum ListenerTls {
 pub struct Section {
     kind: Spanned<String>,
     listen: Parsed<Address>,
-    url: Option<Parsed<Origin>>,
+    url: Option<OneOrMany<Origin>>,
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
     ca_file: Option<PathBuf>,
@@ -94,8 +96,14 @@ pub fn resolve(
         (Some(_), None) if section.context.is_some() => {
             return Err(invalid("`context` needs a `kubeconfig`"));
         }
-        (Some(Parsed(url)), None) => {
-            UpstreamConfig { trust, ..UpstreamConfig::new(name, kind, listen, url) }
+        (Some(OneOrMany(urls)), None) => {
+            let mut urls = urls.into_iter();
+            let url = urls.next().ok_or_else(|| invalid("its list of urls is empty"))?;
+            UpstreamConfig {
+                trust,
+                fallbacks: urls.collect(),
+                ..UpstreamConfig::new(name, kind, listen, url)
+            }
         }
         (None, Some(_)) if kind.value != KUBERNETES => {
             return Err(invalid("`kubeconfig` needs `kind: kubernetes`"));
@@ -128,12 +136,25 @@ impl UpstreamConfig {
             kind,
             listen,
             url,
+            fallbacks: Vec::new(),
             trust: Trust::System,
             server_name: None,
             tls: ListenerTls::Issued { names: Vec::new() },
             lending: None,
             options: Vec::new(),
         }
+    }
+
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let mut files =
+            self.lending.as_ref().map(|lending| lending.files.clone()).unwrap_or_default();
+        if let Trust::CaFile(path) = &self.trust {
+            files.push(path.clone());
+        }
+        if let ListenerTls::Files { cert_file, key_file } = &self.tls {
+            files.extend([cert_file.clone(), key_file.clone()]);
+        }
+        files
     }
 
     pub fn from_kubeconfig(name: &str, listen: SocketAddr, selected: Selected) -> Self {

@@ -25,6 +25,8 @@ pub enum Cause {
     /// The upstream did not answer in time.
     Silence,
     Upstream(FaultKind),
+    /// One of the proxy's own limits is reached.
+    Overloaded,
     /// The request itself is at fault.
     Invalid,
 }
@@ -77,6 +79,15 @@ impl Failure {
             format!("{what} was not sent: the work it belongs to {}", expiry.limit),
         )
         .about(Some(expiry.summary.clone()))
+    }
+
+    /// `setting` is the limit that was reached.
+    pub fn overloaded(request: &Request, setting: &str, limit: usize) -> Self {
+        let what = request.describe();
+        Self::new(
+            Cause::Overloaded,
+            format!("{what} was not sent: the proxy is at its limit of {limit} ({setting})"),
+        )
     }
 
     pub fn silence(
@@ -150,6 +161,7 @@ impl Cause {
         match self {
             Self::Cut | Self::CutAgain | Self::Silence => "http_response_timeout",
             Self::Refused => "http_request_denied",
+            Self::Overloaded => "connection_limit_reached",
             Self::Invalid => "http_request_error",
             Self::Upstream(FaultKind::Connect | FaultKind::Status) => "destination_unavailable",
             Self::Upstream(FaultKind::Tls) => "tls_protocol_error",

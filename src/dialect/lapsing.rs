@@ -41,6 +41,13 @@ impl<V> Lapsing<V> {
         self.entries.remove(&key).filter(|(until, _)| *until > now).map(|(_, value)| value)
     }
 
+    pub fn iter(&self, now: Instant) -> impl Iterator<Item = (Digest, &V)> {
+        self.entries
+            .iter()
+            .filter(move |(_, (until, _))| *until > now)
+            .map(|(key, (_, value))| (*key, value))
+    }
+
     pub fn remove(&mut self, key: Digest) {
         self.entries.remove(&key);
     }

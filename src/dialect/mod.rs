@@ -21,7 +21,7 @@ mod proxmox;
 use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ::http::{HeaderName, Response};
 use bytes::Bytes;
@@ -58,6 +58,15 @@ pub trait Dialect: Send + Sync {
     /// The reply that stops this client and shows it `message`.
     fn error(&self, request: &Request, cause: Cause, message: &str) -> Response<Bytes>;
 
+    /// What it must remember to resume waits after a restart, if that has changed since the last
+    /// call. It holds no credential.
+    fn save(&self, _now: Instant) -> Option<String> {
+        None
+    }
+
+    /// Takes back what `save` gave, whichever release wrote it.
+    fn restore(&self, _saved: &str, _now: Instant) {}
+
     /// The environment that points this API's clients at the proxy.
     fn variables(&self, _endpoint: &Endpoint<'_>) -> Vec<Variable> {
         Vec::new()
@@ -75,6 +84,8 @@ pub struct Profile {
     pub switches: &'static [Switch],
     /// The newest protocol that its clients are offered.
     pub protocol: Protocol,
+    /// Whether a session or a task of one server is good at the others, so `url` can be a list.
+    pub fails_over: bool,
     /// A path that clients add themselves, and that users may leave on the upstream's URL.
     pub api_root: &'static str,
     /// How long its clients may pause between polls.
@@ -150,6 +161,12 @@ impl Standing {
 }
 
 impl Profile {
+    /// The action of this name in any dialect.
+    pub fn action(name: &str) -> Action {
+        let mut all = PROFILES.iter().flat_map(|profile| profile.actions).copied();
+        all.find(|action| action.0 == name).unwrap_or(Action("other"))
+    }
+
     pub fn find(kind: &str) -> Option<&'static Self> {
         PROFILES.iter().copied().find(|profile| profile.kind == kind)
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{
     Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Request, Standing, Traffic,
 };
-use crate::engine::{Begun, Intent, Limit, Started, StepKey, Summary};
+use crate::engine::{Begun, Intent, Limit, Started, StepKey, Summary, Work};
 
 /// As an [`Exchange`], a mutation that belongs to no step. A dialect wraps it to track one.
 pub struct Mutation {
@@ -39,10 +39,18 @@ impl Mutation {
 
     /// Places it in an operation, and says how to send it.
     pub fn begin(&mut self, intent: Intent, cx: &mut Context<'_>) -> Result<Forward, Failure> {
+        let awaited = intent.work == Work::Awaited;
         let begun = cx
             .engine
             .begin(cx.visit, intent, cx.now)
             .map_err(|expiry| Failure::refused(&expiry, cx.request))?;
+        if awaited && !begun.admitted && !cx.engine.is_observing() {
+            return Err(Failure::overloaded(
+                cx.request,
+                "limits.operations",
+                cx.engine.budgets().capacity,
+            ));
+        }
         *self = Self { begun: Some(begun), arrived: cx.now };
         let traffic = if begun.further { Traffic::FurtherStep } else { Traffic::Mutation };
         Ok(Forward { traffic, reply: Intake::Inspect, rewritten: None })

@@ -20,6 +20,8 @@ pub enum Event {
     /// A wait is past its deadline and is not cut, because of the mode or of the harm that a cut
     /// would do. Once for each step.
     Overdue(Expiry, Mode),
+    /// Something goes untimed or is refused, because the table of operations is full.
+    Full,
     /// A client was given an event that it had missed.
     Healed(Summary),
     /// The client stopped waiting before the deadline. Once for each step.
@@ -40,7 +42,8 @@ pub struct Summary {
     pub resource: Option<Resource>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Succeeded,
     Failed,
@@ -49,7 +52,7 @@ pub enum Outcome {
     Abandoned,
     /// Nobody asked how it ended.
     Unwatched,
-    /// A mutation was sent and no answer came.
+    /// A mutation was sent and no answer came, or the proxy restarted and lost sight of it.
     Unknown,
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::printable;
 
 /// The step that a request begins.
@@ -24,7 +26,7 @@ impl Action {
 }
 
 /// The thing that an operation changes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
     name: Arc<str>,
     label: Arc<str>,
@@ -32,7 +34,7 @@ pub struct Resource {
 }
 
 /// What an operation does to its resource. Its first step decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Create,
@@ -41,7 +43,8 @@ pub enum Kind {
 }
 
 /// What a step does to its resource, which decides where one operation ends and the next begins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Effect {
     Create,
     /// Config and resize, which one create may repeat.
@@ -53,7 +56,8 @@ pub enum Effect {
 }
 
 /// How a step is treated once its run or named operation is spent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Work {
     /// The client will wait for it. Refused, unless it continues a change under way.
     Awaited,

@@ -90,19 +90,24 @@ impl Engine {
     /// Hands a step's outcome to its operation, which ends with its last step unless it is named.
     pub(super) fn close_step(&mut self, key: StepKey) {
         let step = &mut self.steps[key];
-        if std::mem::replace(&mut step.phase, Phase::Closed) == Phase::Closed {
+        let was = std::mem::replace(&mut step.phase, Phase::Closed);
+        if was == Phase::Closed {
             return;
         }
         let operation_key = step.operation;
         let operation = &mut self.operations[operation_key];
         operation.open_steps -= 1;
         operation.pause.end(key, step.last_seen);
+        let unfinished = if step.reported.waited { Outcome::Abandoned } else { Outcome::Unwatched };
+        let outcome = step.result.unwrap_or(unfinished);
         if operation.latest == Some(key) && operation.outcome != Outcome::Cut {
-            let unfinished =
-                if step.reported.waited { Outcome::Abandoned } else { Outcome::Unwatched };
-            operation.outcome = step.result.unwrap_or(unfinished);
+            operation.outcome = outcome;
         }
-        if operation.open_steps == 0 && operation.name.is_none() {
+        let last = operation.open_steps == 0 && operation.name.is_none();
+        if was == Phase::Open {
+            self.record_step(key, Some(outcome));
+        }
+        if last {
             self.end_operation(operation_key);
         }
     }
@@ -116,6 +121,7 @@ impl Engine {
                 summary: operation.summary(),
                 budget: operation.allowance.budget,
             });
+            self.mark(key);
         }
     }
 
@@ -131,11 +137,13 @@ impl Engine {
         if spent || operation.name.is_none() {
             self.end_operation(key);
         }
+        self.mark(key);
     }
 
     pub(super) fn release(&mut self, key: OperationKey) {
         self.operations[key].references -= 1;
         if self.operations[key].references == 0 {
+            self.record_removal(key);
             self.operations.remove(key);
         }
     }
@@ -203,11 +211,12 @@ impl Engine {
             if let Some(planned) = step.review_at {
                 self.agenda.0.remove(&(planned, Entry::Step(key)));
             }
+            self.operations[step.operation].steps.retain(|other| *other != key);
             self.release(step.operation);
         }
     }
 
-    fn end_operation(&mut self, key: OperationKey) {
+    pub(super) fn end_operation(&mut self, key: OperationKey) {
         let operation = &mut self.operations[key];
         if operation.standing == Standing::Open {
             operation.standing = Standing::Ended;
@@ -215,11 +224,14 @@ impl Engine {
             {
                 self.processes.remove(&process);
             }
+            let duration = operation.last_seen.saturating_duration_since(operation.started);
+            operation.took = Some(duration);
             self.events.push(Event::Ended {
                 summary: operation.summary(),
                 outcome: operation.outcome,
-                duration: operation.last_seen.saturating_duration_since(operation.started),
+                duration,
             });
+            self.mark(key);
         }
     }
 
@@ -239,7 +251,11 @@ impl Engine {
 
     fn review_runs(&mut self, key: Digest, now: Instant) {
         let Some(runs) = self.runs.get_mut(&key) else { return };
+        let before = runs.len();
         runs.retain(|run| run.forget_at() > now);
+        if runs.len() < before {
+            self.journal.runs.insert(key);
+        }
         match runs.iter().map(Run::forget_at).min() {
             // A run that starts under this id meanwhile may be shorter.
             Some(at) => self.agenda.add(at.min(now + FORGET_AFTER), Entry::Run(key)),

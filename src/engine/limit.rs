@@ -32,6 +32,8 @@ pub enum Extent {
     Run,
     /// A clean-up that began after its run or named operation was spent.
     CleanUp,
+    /// What an operation had used when an operator ended it.
+    Expired,
     /// A stretch in which the upstream gave no answer.
     Silence,
 }
@@ -97,6 +99,7 @@ impl fmt::Display for Limit {
             Extent::CleanUp => {
                 write!(f, "exceeded its {budget} budget (clean-up after {source} ran out)")
             }
+            Extent::Expired => write!(f, "was ended after {budget} by an operator ({source})"),
             Extent::Silence => write!(f, "got no answer for {budget} ({source})"),
         }
     }

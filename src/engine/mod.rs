@@ -6,6 +6,7 @@
 //! somebody's identity cannot move that caller's clocks.
 
 mod budget;
+mod control;
 mod event;
 mod intent;
 mod lifecycle;
@@ -13,6 +14,8 @@ mod limit;
 mod mutation;
 mod operation;
 mod policy;
+mod record;
+mod saved;
 mod scope;
 mod step;
 #[cfg(test)]
@@ -32,6 +35,8 @@ pub use self::intent::{Action, Effect, Intent, Kind, Resource, Work};
 pub use self::limit::{Expiry, Extent, Limit, Source};
 pub use self::mutation::{Begun, Follow, Started};
 pub use self::policy::{Budgets, Matcher, Mode, OnExpiry, Remedy, Rule};
+pub use self::record::{Change, LeftRunning, Moment, OperationRecord, Report, Serial};
+pub use self::saved::{SavedOperation, SavedRuns};
 pub use self::scope::{Digest, Labels, OperationId, Program, Scope};
 pub use self::step::Note;
 pub use self::text::printable;
@@ -40,6 +45,7 @@ pub use self::wait::{Harm, Progress, Sighting, Target, Verdict, Wait};
 
 use self::lifecycle::Agenda;
 use self::operation::{Operation, Run};
+use self::record::Journal;
 use self::step::Step;
 
 /// A further step joins an operation if it is sent this soon after the last result.
@@ -69,6 +75,7 @@ pub struct Engine {
     index: HashMap<Digest, StepKey>,
     agenda: Agenda,
     events: Vec<Event>,
+    journal: Journal,
     stirred: bool,
     ids: fastrand::Rng,
 }
@@ -86,6 +93,7 @@ impl Engine {
             index: HashMap::new(),
             agenda: Agenda::default(),
             events: Vec::new(),
+            journal: Journal::default(),
             stirred: false,
             ids: fastrand::Rng::with_seed(seed),
         }
@@ -117,5 +125,11 @@ impl Engine {
     /// How many operations are held in memory.
     pub fn live_operations(&self) -> usize {
         self.operations.len()
+    }
+
+    /// A named operation can have any number of steps, and a run needs no operation at all.
+    fn is_full(&self) -> bool {
+        self.operations.len().max(self.steps.len() / 2).max(self.runs.len())
+            >= self.budgets.capacity
     }
 }

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use super::operation::{Operation, Standing};
-use super::step::{Change, Handle, Phase, Reported, Step};
+use super::step::{Change, Handle, Phase, Step};
 use super::{
-    Budget, Engine, Expiry, Intent, Limit, Note, OperationId, OperationKey, Outcome, Remedy,
-    StepKey, Target, Visit, Wait, Work, printable,
+    Budget, Engine, Event, Expiry, Intent, Limit, Note, OperationId, OperationKey, Outcome, Remedy,
+    Serial, StepKey, Target, Visit, Wait, Work, printable,
 };
 
 /// A step that may be sent. It is provisional until [`Engine::confirm`].
@@ -15,6 +15,8 @@ pub struct Begun {
     pub step: StepKey,
     /// Whether it continues a change under way.
     pub further: bool,
+    /// Whether there is room for it. If not, it goes untimed.
+    pub admitted: bool,
     /// The budget that it would have as the first step of a new operation.
     pub whole_budget: Budget,
     pub remedy: Remedy,
@@ -74,6 +76,9 @@ impl Engine {
             Started::Done(follow) => (None, follow, Some(Outcome::Succeeded)),
             Started::Failed => (None, Follow::Nothing, Some(Outcome::Failed)),
         };
+        if self.steps[key].phase == Phase::Untimed {
+            return;
+        }
         self.open_step(visit, key, sent, task, now);
         self.steps[key].followed = follow == Follow::Reads;
         self.take_slot(visit, key, now);
@@ -109,7 +114,9 @@ impl Engine {
         // Two first polls may have been in flight together.
         self.join(visit, target).unwrap_or_else(|| {
             let begun = self.place(visit, intent, arrived);
-            self.open_step(visit, begun.step, arrived, Some(target), now);
+            if begun.admitted {
+                self.open_step(visit, begun.step, arrived, Some(target), now);
+            }
             // A mutation must not inherit the clock of an operation that only a poll opened: that
             // poll may be a monitor's, or a refresh.
             if begun.further {
@@ -123,9 +130,11 @@ impl Engine {
     /// A step that is already confirmed keeps its budgets, and is found under its new resource.
     pub fn amend(&mut self, visit: &Visit, key: StepKey, intent: Intent, now: Instant) {
         let step = &mut self.steps[key];
-        if step.phase != Phase::Provisional {
+        if matches!(step.phase, Phase::Open | Phase::Closed) {
             step.intent.resource = intent.resource;
-            if step.slot.is_some() {
+            let operation = step.operation;
+            self.mark(operation);
+            if self.steps[key].slot.is_some() {
                 self.drop_slot(key);
                 self.take_slot(visit, key, now);
             }
@@ -139,6 +148,12 @@ impl Engine {
         }
         (step.allowance, step.remedy) = operation.terms(&intent, step.change.kind, &self.budgets);
         step.intent = intent;
+    }
+
+    /// Has a step that is found by its topic outlast a restart, as one with a task does.
+    pub fn make_resumable(&mut self, step: StepKey) {
+        self.steps[step].resumable = true;
+        self.mark(self.steps[step].operation);
     }
 
     pub fn intent(&self, step: StepKey) -> &Intent {
@@ -165,7 +180,7 @@ impl Engine {
         to: OperationKey,
     ) {
         let step = &mut self.steps[key];
-        if step.phase == Phase::Provisional && step.operation == from {
+        if matches!(step.phase, Phase::Provisional | Phase::Untimed) && step.operation == from {
             step.operation = to;
             self.operations[from].open_steps -= 1;
             self.operations[to].open_steps += 1;
@@ -177,11 +192,20 @@ impl Engine {
     fn place(&mut self, visit: &mut Visit, intent: Intent, now: Instant) -> Begun {
         let continued = self.continued(visit, &intent, now);
         let further = continued.is_some();
+        let admitted = further || !self.is_full();
         let spent = self.spent_group(visit, now).filter(|_| intent.work == Work::CleanUp);
         let known = visit.named.or(self.process_operation(visit));
         let key = known.or(continued.as_ref().map(|(key, _)| *key)).unwrap_or_else(|| {
             let id = OperationId::inferred(&mut self.ids);
-            self.operations.insert(Operation::new(id, &visit.scope, visit.run, &self.budgets, now))
+            let serial = Serial(self.ids.u64(..));
+            self.operations.insert(Operation::new(
+                id,
+                serial,
+                &visit.scope,
+                visit.run,
+                &self.budgets,
+                now,
+            ))
         });
         let change = continued
             .map_or(Change { kind: intent.effect.kind(), done: Vec::new() }, |(_, change)| change);
@@ -193,34 +217,24 @@ impl Engine {
             operation.adopt_subject(&intent, &self.budgets);
         }
         let (allowance, remedy) = operation.terms(&intent, change.kind, &self.budgets);
-        let step = Step {
-            operation: key,
-            allowance,
-            remedy,
+        let terms = (allowance, remedy);
+        let mut step = Step::new(
+            key,
             intent,
             change,
-            phase: Phase::Provisional,
-            credential: visit.scope.credential,
-            started: now,
-            clean_up: spent.map(|limit| (now, limit.source)),
-            result: None,
-            last_result: now,
-            last_seen: now,
-            last_state: None,
-            silence: visit.scope.silence,
-            handle: None,
-            slot: None,
-            followed: false,
-            chain: None,
-            reported: Reported::default(),
-            holds: 1,
-            review_at: None,
-            note: None,
-        };
+            terms,
+            (visit.scope.credential, visit.scope.silence),
+            now,
+        );
+        step.clean_up = spent.map(|limit| (now, limit.source));
+        if !admitted {
+            step.phase = Phase::Untimed;
+            self.events.push(Event::Full);
+        }
         let whole_budget = step.whole_budget(operation);
         let step = self.steps.insert(step);
         visit.held.push(step);
-        Begun { step, further, whole_budget, remedy }
+        Begun { step, further, admitted, whole_budget, remedy }
     }
 
     fn process_operation(&self, visit: &Visit) -> Option<OperationKey> {
@@ -276,6 +290,7 @@ impl Engine {
         if !step.is_read() {
             operation.adopt_subject(&step.intent, &self.budgets);
             operation.latest = Some(key);
+            operation.steps.push(key);
             if step.outlasts(operation) {
                 operation.pause.begin(key, sent, step.own_limit().map(|limit| limit.deadline));
             }
@@ -298,6 +313,7 @@ impl Engine {
             self.index.insert(handle.key(), key);
         }
         self.open_operation(operation_key);
+        self.record_step(key, None);
     }
 
     /// What was being asked about a resource before it changed is another question afterwards.

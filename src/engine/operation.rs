@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::policy::{Allowance, Facts};
 use super::{
-    Action, Budgets, Digest, Extent, FORGET_AFTER, Intent, Kind, Limit, OperationId, Outcome,
-    Remedy, Resource, Scope, Source, StepKey, Summary,
+    Action, Budgets, Digest, Extent, FORGET_AFTER, Intent, Kind, LeftRunning, Limit, OperationId,
+    Outcome, Remedy, Resource, Scope, Serial, Source, StepKey, Summary,
 };
 
 pub(super) struct Operation {
     pub id: OperationId,
+    pub serial: Serial,
     pub upstream: Arc<str>,
     pub standing: Standing,
     /// Present when a header named it.
@@ -29,6 +32,17 @@ pub(super) struct Operation {
     pub latest: Option<StepKey>,
     pub outcome: Outcome,
     pub open_steps: u32,
+    /// Those of its steps that are changes and are still remembered.
+    pub steps: SmallVec<[StepKey; 2]>,
+    /// What an operator has added to each of its budgets.
+    pub extension: Duration,
+    /// When an operator ended its time.
+    pub expired: Option<Instant>,
+    pub left_running: Vec<LeftRunning>,
+    /// Its duration, once it has ended.
+    pub took: Option<Duration>,
+    /// When its record was last written. `None` while it is waiting to be.
+    pub recorded: Option<Instant>,
     /// Steps and visits that point here.
     pub references: u32,
 }
@@ -70,12 +84,15 @@ pub(super) struct Pause {
 #[derive(Clone, Copy)]
 pub(super) struct RunClock {
     pub started: Instant,
+    /// From `X-Run-Timeout`.
+    pub asked: Duration,
     pub allowance: Allowance,
 }
 
 pub(super) struct Run {
     pub clock: RunClock,
     pub last_seen: Instant,
+    pub recorded: Instant,
     /// At most one caller for each upstream.
     pub members: Vec<(Arc<str>, Digest)>,
     pub proven: Proven,
@@ -84,11 +101,12 @@ pub(super) struct Run {
 /// Credentials that the upstream has accepted lately. A refusal is never sent upstream, so this is
 /// the only evidence that the request it answers is really the caller's.
 #[derive(Default)]
-pub(super) struct Proven(Vec<Digest>);
+pub(super) struct Proven(pub Vec<Digest>);
 
 impl Operation {
     pub fn new(
         id: OperationId,
+        serial: Serial,
         scope: &Scope,
         run: Option<RunClock>,
         budgets: &Budgets,
@@ -112,6 +130,7 @@ impl Operation {
         };
         Self {
             id,
+            serial,
             upstream: scope.upstream.clone(),
             standing: Standing::Provisional,
             name,
@@ -122,10 +141,16 @@ impl Operation {
             run,
             started: now,
             last_seen: now,
-            pause: Pause { uncharged: Duration::ZERO, settled: now, steps: Vec::new() },
+            pause: Pause::new(Duration::ZERO, now),
             latest: None,
             outcome: Outcome::Unwatched,
             open_steps: 0,
+            steps: SmallVec::new(),
+            extension: Duration::ZERO,
+            expired: None,
+            left_running: Vec::new(),
+            took: None,
+            recorded: Some(now),
             references: 0,
         }
     }
@@ -134,9 +159,9 @@ impl Operation {
     pub fn adopt_subject(&mut self, intent: &Intent, budgets: &Budgets) {
         if self.subject.is_none() {
             let kind = intent.effect.kind();
-            self.allowance = budgets.for_operation(self.facts(&intent.resource, kind), self.asked);
             self.subject =
                 Some(Subject { kind, action: intent.action, resource: intent.resource.clone() });
+            self.reprice(budgets);
         }
     }
 
@@ -171,7 +196,36 @@ impl Operation {
     }
 
     pub fn limit(&self, now: Instant) -> Option<Limit> {
-        Limit::earliest([self.own_limit(now), self.run_limit()])
+        self.adjust(Limit::earliest([self.own_limit(now), self.run_limit()]), self.started)
+    }
+
+    /// Applies what an operator has decided to the limit of work that `began` then.
+    pub fn adjust(&self, limit: Option<Limit>, began: Instant) -> Option<Limit> {
+        let extended = limit.map(|limit| Limit {
+            deadline: limit.deadline + self.extension,
+            budget: limit.budget + self.extension,
+            ..limit
+        });
+        let expired = self.expired.filter(|&at| began <= at).map(|deadline| Limit {
+            deadline,
+            budget: Duration::from_secs(deadline.saturating_duration_since(self.started).as_secs()),
+            source: Source::Setting("deadlined ops expire"),
+            extent: Extent::Expired,
+        });
+        Limit::earliest([extended, expired])
+    }
+
+    /// Looks its budget up again.
+    pub fn reprice(&mut self, budgets: &Budgets) {
+        let subject = self.subject.as_ref();
+        let facts = Facts {
+            upstream: &self.upstream,
+            id: self.name.as_ref().map(|_| &self.id),
+            resource: subject.map(|subject| subject.resource.name()),
+            kind: subject.map(|subject| subject.kind),
+        };
+        self.allowance = budgets.for_operation(facts, self.asked);
+        self.run = self.run.map(|run| RunClock::new(run.started, run.asked, budgets));
     }
 
     /// When its id becomes free for a new operation.
@@ -193,6 +247,20 @@ impl Operation {
 }
 
 impl Pause {
+    pub fn new(uncharged: Duration, settled: Instant) -> Self {
+        Self { uncharged, settled, steps: Vec::new() }
+    }
+
+    /// What has been counted so far, and up to when.
+    pub fn settled(&self) -> (Duration, Instant) {
+        (self.uncharged, self.settled)
+    }
+
+    /// Forgets the steps under way, as if they had never begun. Returns which they were.
+    pub fn rescind(&mut self) -> Vec<StepKey> {
+        self.steps.drain(..).map(|(step, _)| step).collect()
+    }
+
     pub fn begin(&mut self, step: StepKey, since: Instant, until: Option<Instant>) {
         self.settle(since);
         self.steps.push((step, until));
@@ -218,6 +286,10 @@ impl Pause {
 }
 
 impl RunClock {
+    pub fn new(started: Instant, asked: Duration, budgets: &Budgets) -> Self {
+        Self { started, asked, allowance: budgets.capped(asked, "X-Run-Timeout") }
+    }
+
     pub fn limit(&self) -> Option<Limit> {
         Limit::new(self.started, self.allowance, Extent::Run)
     }
@@ -243,11 +315,14 @@ impl Proven {
     /// Each Ansible task logs in anew, and forks run side by side.
     const CAPACITY: usize = 64;
 
-    pub fn add(&mut self, scope: &Scope) {
-        if !self.contains(scope) {
+    /// Returns whether it is new.
+    pub fn add(&mut self, scope: &Scope) -> bool {
+        let new = !self.contains(scope);
+        if new {
             self.0.truncate(Self::CAPACITY - 1);
             self.0.insert(0, scope.credential);
         }
+        new
     }
 
     pub fn contains(&self, scope: &Scope) -> bool {

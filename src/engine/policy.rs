@@ -25,6 +25,8 @@ pub struct Budgets {
     /// The most that a header can ask for.
     pub max: Duration,
     pub rules: Vec<Rule>,
+    /// The most operations to hold at once: `limits.operations`.
+    pub capacity: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
@@ -101,6 +103,7 @@ impl Budgets {
             outage: Duration::from_secs(60),
             max: Duration::from_secs(24 * 3600),
             rules: Vec::new(),
+            capacity: 200_000,
         }
     }
 

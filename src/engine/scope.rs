@@ -8,8 +8,10 @@ use std::time::Duration;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 /// A keyed hash. Identities, credentials and whatever could contain one are kept only as these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest([u8; 16]);
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct Digest(#[serde(with = "hex")] [u8; 16]);
 
 impl Digest {
     /// The root for hashes of text that is no secret.

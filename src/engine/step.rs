@@ -35,6 +35,10 @@ pub(super) struct Step {
     pub handle: Option<Handle>,
     /// Its key in the index, while it is its resource's latest step.
     pub slot: Option<Digest>,
+    /// The slot that it had before a restart, and takes back when its task is polled.
+    pub dormant_slot: Option<Digest>,
+    /// Whether its topic is as particular as a task, and so safe to resume after a restart.
+    pub resumable: bool,
     /// Whether reads of the resource are waits for it.
     pub followed: bool,
     pub chain: Option<Chain>,
@@ -49,6 +53,8 @@ pub(super) struct Step {
 pub(super) enum Phase {
     /// The upstream has not accepted its request yet.
     Provisional,
+    /// There was no room for it. It lasts only as long as its request.
+    Untimed,
     Open,
     /// Its outcome has been counted. It stays for as long as its task may be polled.
     Closed,
@@ -86,6 +92,43 @@ pub(super) struct Reported {
 }
 
 impl Step {
+    /// Provisional, and held by the visit that begins it.
+    pub fn new(
+        operation: OperationKey,
+        intent: Intent,
+        change: Change,
+        (allowance, remedy): (Option<Allowance>, Remedy),
+        (credential, silence): (Digest, Duration),
+        now: Instant,
+    ) -> Self {
+        Self {
+            operation,
+            intent,
+            change,
+            phase: Phase::Provisional,
+            credential,
+            started: now,
+            allowance,
+            remedy,
+            clean_up: None,
+            result: None,
+            last_result: now,
+            last_seen: now,
+            last_state: None,
+            silence,
+            handle: None,
+            slot: None,
+            dormant_slot: None,
+            resumable: false,
+            followed: false,
+            chain: None,
+            reported: Reported::default(),
+            holds: 1,
+            review_at: None,
+            note: None,
+        }
+    }
+
     /// The change that `next` would continue, if it is a further step of this one.
     pub fn continued_by(&self, next: &Intent, now: Instant) -> Option<Change> {
         let failed = self.result == Some(Outcome::Failed);
@@ -121,10 +164,14 @@ impl Step {
     pub fn limit(&self, operation: &Operation, now: Instant) -> Option<Limit> {
         if let Some((since, source)) = self.clean_up {
             let budget = self.whole_budget(operation).min(Budget::Limited(CLEAN_UP_BUDGET));
-            return Limit::new(since, Allowance { budget, source }, Extent::CleanUp);
+            return operation
+                .adjust(Limit::new(since, Allowance { budget, source }, Extent::CleanUp), since);
         }
         let whole = operation.own_limit(now).filter(|_| !self.outlasts(operation));
-        Limit::earliest([self.own_limit(), whole, operation.run_limit()])
+        operation.adjust(
+            Limit::earliest([self.own_limit(), whole, operation.run_limit()]),
+            operation.started,
+        )
     }
 
     pub fn task(&self) -> Option<&Arc<str>> {

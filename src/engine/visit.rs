@@ -6,7 +6,11 @@ use smallvec::SmallVec;
 
 use super::lifecycle::Entry;
 use super::operation::{Operation, Proven, Run, RunClock, Standing};
-use super::{Digest, Engine, Expiry, Limit, OperationId, OperationKey, Scope, StepKey, Summary};
+use super::record::STALE;
+use super::{
+    Digest, Engine, Event, Expiry, Limit, OperationId, OperationKey, Scope, Serial, StepKey,
+    Summary,
+};
 
 /// From [`Engine::arrive`] to [`Engine::leave`]. What it holds is not forgotten in between.
 pub struct Visit {
@@ -32,27 +36,40 @@ impl Visit {
 }
 
 impl Engine {
-    pub fn arrive(&mut self, scope: Scope, now: Instant) -> Visit {
+    pub fn arrive(&mut self, mut scope: Scope, now: Instant) -> Visit {
         // So that no verdict depends on how punctually `tick` is called.
         self.tick(now);
         let run = self.run_of(&scope).map(|run| run.clock).or_else(|| {
-            let allowance = self.budgets.capped(scope.labels.run_budget?, "X-Run-Timeout");
-            Some(RunClock { started: now, allowance })
+            let asked = scope.labels.run_budget.filter(|_| self.has_room())?;
+            Some(RunClock::new(now, asked, &self.budgets))
         });
-        let named = scope.labels.operation.clone().map(|id| {
-            let key = self.named.get(&scope.key("operation", "")).copied().unwrap_or_else(|| {
-                self.operations.insert(Operation::new(id, &scope, run, &self.budgets, now))
-            });
+        let named = scope.labels.operation.clone().and_then(|id| {
+            let key = self.named.get(&scope.key("operation", "")).copied().or_else(|| {
+                let serial = Serial(self.ids.u64(..));
+                let operation = Operation::new(id, serial, &scope, run, &self.budgets, now);
+                self.has_room().then(|| self.operations.insert(operation))
+            })?;
             self.operations[key].references += 1;
-            key
+            Some(key)
         });
+        if named.is_none() {
+            // With no room for its operation, it is a request like any other.
+            scope.labels.operation = None;
+        }
         Visit { scope, arrived: now, run, named, held: SmallVec::new() }
     }
 
     /// The upstream took the request's credential: its run and its named operation now count.
     pub fn accept(&mut self, visit: &mut Visit, now: Instant) {
-        for &step in &visit.held {
-            self.steps[step].credential = visit.scope.credential;
+        for &key in &visit.held {
+            let step = &mut self.steps[key];
+            step.credential = visit.scope.credential;
+            if let Some(slot) =
+                step.dormant_slot.take().filter(|slot| !self.index.contains_key(slot))
+            {
+                step.slot = Some(slot);
+                self.index.insert(slot, key);
+            }
         }
         self.accept_run(visit, now);
         self.accept_name(visit, now);
@@ -128,6 +145,12 @@ impl Engine {
         Expiry { summary, limit, last_state: None, task: None, on_expiry: None, repeat: false }
     }
 
+    fn has_room(&mut self) -> bool {
+        let full = self.is_full();
+        self.events.extend(full.then_some(Event::Full));
+        !full
+    }
+
     fn accept_run(&mut self, visit: &mut Visit, now: Instant) {
         let (Some(clock), Some(key)) = (visit.run, run_key(&visit.scope)) else { return };
         let runs = self.runs.entry(key).or_insert_with(|| {
@@ -138,6 +161,7 @@ impl Engine {
             runs.push(Run {
                 clock,
                 last_seen: now,
+                recorded: now,
                 members: Vec::new(),
                 proven: Proven::default(),
             });
@@ -148,8 +172,11 @@ impl Engine {
             run.members.push((visit.scope.upstream.clone(), visit.scope.caller));
         }
         run.last_seen = now;
-        run.proven.add(&visit.scope);
         visit.run = Some(run.clock);
+        if run.proven.add(&visit.scope) || now >= run.recorded + STALE {
+            run.recorded = now;
+            self.journal.runs.insert(key);
+        }
     }
 
     fn accept_name(&mut self, visit: &mut Visit, now: Instant) {
@@ -171,9 +198,7 @@ impl Engine {
         let operation = &mut self.operations[key];
         operation.last_seen = now;
         operation.run = operation.run.or(visit.run);
-        if let Some(name) = &mut operation.name {
-            name.proven.add(&visit.scope);
-        }
+        let renewed = operation.name.as_mut().is_some_and(|name| name.proven.add(&visit.scope));
         if operation.standing == Standing::Provisional {
             operation.run = visit.run;
             // The index's own reference, which goes when the id is forgotten.
@@ -181,6 +206,7 @@ impl Engine {
             self.agenda.add(now, Entry::Name(key));
             self.open_operation(key);
         }
+        if renewed { self.mark(key) } else { self.mark_if_stale(key, now) }
     }
 
     fn run_of(&self, scope: &Scope) -> Option<&Run> {

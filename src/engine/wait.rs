@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 use super::operation::Standing;
 use super::step::{Chain, Handle};
 use super::{
-    Digest, Engine, Event, Expiry, Extent, Limit, Outcome, StepKey, Summary, Visit, printable,
+    Digest, Engine, Event, Expiry, Extent, LeftRunning, Limit, Outcome, StepKey, Summary, Visit,
+    printable,
 };
 
 /// Reads closer together than this are one look, as in a refresh, and not a wait.
 const POLLED_PAST: Duration = Duration::from_secs(1);
 /// A wait whose answer keeps changing is cut this long after its deadline.
 const OVERDUE: Duration = Duration::from_secs(30);
+/// The most orphans that one operation lists. The log has them all.
+const MAX_LEFT: usize = 32;
 
 /// What a poll asks about.
 #[derive(Clone, Copy, Debug)]
@@ -135,7 +138,9 @@ impl Engine {
     pub fn touch(&mut self, key: StepKey, now: Instant) {
         let step = &mut self.steps[key];
         step.last_seen = now;
-        self.operations[step.operation].last_seen = now;
+        let operation = step.operation;
+        self.operations[operation].last_seen = now;
+        self.mark_if_stale(operation, now);
     }
 
     /// Records what was last seen, for the message. An empty `state` changes nothing.
@@ -206,6 +211,17 @@ impl Engine {
     pub fn cut(&mut self, key: StepKey, limit: Limit, now: Instant) -> Expiry {
         let expiry = self.expiry(key, limit);
         let step = &mut self.steps[key];
+        let left = LeftRunning {
+            resource: step.intent.resource.name().into(),
+            task: step.task().cloned(),
+        };
+        let running = &mut self.operations[step.operation].left_running;
+        if (step.intent.work.is_mutation() || left.task.is_some())
+            && !running.contains(&left)
+            && running.len() < MAX_LEFT
+        {
+            running.push(left);
+        }
         step.reported.cut |= limit.extent != Extent::Silence;
         step.result = Some(Outcome::Cut);
         step.last_seen = now;
@@ -219,6 +235,16 @@ impl Engine {
         self.cut_operation(operation, now);
         self.close_step(key);
         expiry
+    }
+
+    /// The step's task is known to run no longer. The step itself may have been forgotten.
+    pub fn task_ended(&mut self, key: StepKey) {
+        let Some(step) = self.steps.get(key) else { return };
+        let (operation, task) = (step.operation, step.task());
+        self.operations[operation]
+            .left_running
+            .retain(|left| left.task.is_none() || left.task.as_ref() != task);
+        self.mark(operation);
     }
 
     /// The client hung up on a poll, or has not polled for a long time.
@@ -260,6 +286,7 @@ impl Engine {
     fn finish(&mut self, wait: Wait, result: Outcome, now: Instant) -> Verdict {
         // The resource can reach its state while the task still runs, as in a reboot.
         if wait.via == Via::Handle {
+            self.task_ended(wait.step);
             self.drop_handle(wait.step);
         }
         if wait.via == Via::Resource || result == Outcome::Failed {

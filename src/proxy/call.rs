@@ -12,7 +12,7 @@ use tokio::time::timeout_at;
 
 use super::body::Body;
 use super::follow::Followed;
-use super::forward::{Answer, Patience, Sending};
+use super::forward::{Answer, Sending};
 use super::{Upstream, headers, now};
 use crate::dialect::{
     Cause, Context, Errand, Exchange, Failure, Fault, Forward, Intake, Next, Request, Traffic,
@@ -28,7 +28,6 @@ pub struct Call {
     request: Arc<Request>,
     body: Option<Body>,
     transit: Arc<Mutex<Transit>>,
-    patience: Patience,
     exchange: Box<dyn Exchange>,
     /// Until the call ends.
     visit: Option<Visit>,
@@ -55,7 +54,7 @@ impl Call {
         exchange: impl FnOnce(&mut Context<'_>) -> Box<dyn Exchange>,
     ) -> Self {
         let scope = scope(&upstream, &request, labels);
-        let (visit, exchange, patience) = upstream.proxy.with_engine(|engine| {
+        let (visit, exchange) = upstream.proxy.with_engine(|engine| {
             let now = now();
             let mut visit = engine.arrive(scope, now);
             let exchange = exchange(&mut Context {
@@ -69,14 +68,13 @@ impl Call {
                 transit: &Transit::default(),
                 errands: &mut Vec::new(),
             });
-            (Some(visit), exchange, engine.budgets().into())
+            (Some(visit), exchange)
         });
         Self {
             upstream,
             request,
             body: Some(body),
             transit,
-            patience,
             exchange,
             visit,
             wake_at: None,
@@ -216,7 +214,7 @@ impl Call {
             intake: forward.reply,
             operation: self.stamp.as_ref().map(|stamp| stamp.operation.clone()),
             transit: self.transit.clone(),
-            patience: self.patience,
+            route: None,
         }
     }
 

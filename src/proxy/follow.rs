@@ -9,12 +9,14 @@ use hyper::body::Frame;
 use super::body::{Body, BodyError};
 use super::call::Call;
 use super::forward::Answer;
+use super::pool::Route;
 use crate::dialect::Next;
 
 pub type Stream = UnsyncBoxBody<Bytes, BodyError>;
 
 pub struct Followed {
     head: Parts,
+    pub route: Route,
     reader: Reader,
 }
 
@@ -26,7 +28,11 @@ struct Reader {
 
 impl Followed {
     pub fn new(call: Call, answer: Answer) -> Self {
-        Self { head: answer.reply.head, reader: Reader { call, body: Some(answer.body) } }
+        Self {
+            head: answer.reply.head,
+            route: answer.route,
+            reader: Reader { call, body: Some(answer.body) },
+        }
     }
 
     pub fn into_parts(mut self) -> (Parts, Stream) {

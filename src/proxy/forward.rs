@@ -11,9 +11,11 @@ use tokio::time::{sleep, timeout};
 
 use super::body::Body;
 use super::connect::root_cause;
+use super::pool::Route;
 use super::redirect::{self, Destination};
 use super::tunnel::Tunnel;
 use super::{Lender, Upstream, headers, now};
+use crate::config::Origin;
 use crate::dialect::{Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit};
 use crate::engine::{Budgets, Mode, OperationId};
 use crate::identity;
@@ -37,32 +39,20 @@ pub struct Sending {
     pub intake: Intake,
     pub operation: Option<OperationId>,
     pub transit: Arc<Mutex<Transit>>,
-    pub patience: Patience,
-}
-
-#[derive(Clone, Copy)]
-pub struct Patience {
-    /// For a body to make progress.
-    pub read: Duration,
-    outage: Duration,
-    mode: Mode,
+    /// Where the try under way has gone.
+    pub route: Option<Route>,
 }
 
 pub struct Answer {
     pub reply: Reply,
     pub body: Body,
     pub tunnel: Option<Box<Tunnel>>,
-}
-
-impl From<&Budgets> for Patience {
-    fn from(budgets: &Budgets) -> Self {
-        Self { read: budgets.read, outage: budgets.outage, mode: budgets.mode }
-    }
+    pub route: Route,
 }
 
 impl Sending {
     pub async fn run(mut self) -> Result<Answer, Fault> {
-        if self.patience.mode == Mode::Observe {
+        if self.budgets(|budgets| budgets.mode) == Mode::Observe {
             // Its one try is as the client's own would have been.
             let answer = Box::pin(self.send(&self.target())).await;
             return answer.inspect_err(|fault| self.count(fault));
@@ -75,6 +65,8 @@ impl Sending {
                 Some(limit) => timeout(limit, attempt).await.ok(),
                 None => Some(attempt.await),
             };
+            let route = self.route.take();
+            let fail_over = || route.iter().for_each(Route::fail);
             let (fault, answer) = match outcome {
                 Some(Ok(answer)) => match self.standing(&answer) {
                     Standing::Accepted | Standing::Rejected => return Ok(answer),
@@ -82,14 +74,16 @@ impl Sending {
                 },
                 Some(Err(fault)) => (fault, None),
                 None => {
+                    fail_over();
                     ask_again = ask_again.saturating_mul(2);
                     self.upstream.proxy.telemetry.retry(&self.upstream.name);
                     continue;
                 }
             };
+            fail_over();
             self.count(&fault);
-            let left =
-                self.patience.outage.saturating_sub(now() - *failing_since.get_or_insert_with(now));
+            let outage = self.budgets(|budgets| budgets.outage);
+            let left = outage.saturating_sub(now() - *failing_since.get_or_insert_with(now));
             if !self.may_retry(&fault, answer.as_ref(), retries, left) {
                 return answer.filter(|_| self.traffic != Traffic::Poll).ok_or(fault);
             }
@@ -122,6 +116,11 @@ impl Sending {
         allowed && fault.kind.is_transient() && self.body.is_some()
     }
 
+    /// Read when needed, as a reload may have changed them.
+    fn budgets<T>(&self, read: impl FnOnce(&Budgets) -> T) -> T {
+        read(self.upstream.proxy.engine.lock().budgets())
+    }
+
     fn count(&self, fault: &Fault) {
         self.upstream.proxy.telemetry.upstream_error(&self.upstream.name, fault.kind.as_str());
     }
@@ -146,14 +145,14 @@ impl Sending {
                 !self.traffic.is_mutation() && self.request.is_read() && self.body.is_some();
             match redirect::destination(
                 &answer.reply.head.headers,
-                &self.upstream.origin,
+                answer.route.origin(),
                 target.path(),
             ) {
                 Some(Destination::Within(next)) if follows => {
                     visited.push(std::mem::replace(&mut target, next))
                 }
                 Some(Destination::Secure) => {
-                    let origin = &self.upstream.origin;
+                    let origin = answer.route.origin();
                     let advice = format_args!(
                         "{origin} redirects to https: write the upstream's url with https://"
                     );
@@ -176,8 +175,9 @@ impl Sending {
         } else {
             profile.idle_for_reads
         };
+        let patience = self.budgets(|budgets| budgets.read);
         let loan = match self.lender()? {
-            Some(lender) => Some(Box::pin(lender.loan(self.patience.read)).await?),
+            Some(lender) => Some(Box::pin(lender.loan(patience)).await?),
             None => None,
         };
         let (mut response, lease) = loop {
@@ -188,7 +188,8 @@ impl Sending {
                 lease.retire();
                 self.body.take()
             });
-            let mut request = self.build(target, body.unwrap_or_default());
+            self.route = Some(lease.route.clone());
+            let mut request = self.build(lease.route.origin(), target, body.unwrap_or_default());
             if let Some(loan) = &loan {
                 request.headers_mut().remove(AUTHORIZATION);
                 request
@@ -215,18 +216,19 @@ impl Sending {
         {
             lender.recall(&loan);
         }
+        let route = lease.route.clone();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let tunnel = Some(Box::new(Tunnel::new(hyper::upgrade::on(&mut response), lease)));
             let reply = Reply { head: response.into_parts().0, body: None };
-            return Ok(Answer { reply, body: Body::default(), tunnel });
+            return Ok(Answer { reply, body: Body::default(), tunnel, route });
         }
         let (head, incoming) = response.into_parts();
-        let mut body = Body::from_upstream(incoming, lease, self.patience.read);
+        let mut body = Body::from_upstream(incoming, lease, patience);
         let whole = match self.intake {
             Intake::Inspect => body.inspect(INSPECT_LIMIT).await.map_err(|error| broken(&error))?,
             Intake::Stream => None,
         };
-        Ok(Answer { reply: Reply { head, body: whole }, body, tunnel: None })
+        Ok(Answer { reply: Reply { head, body: whole }, body, tunnel: None, route })
     }
 
     /// The lender, if the request presents one of its secrets. No secret goes upstream, good or bad.
@@ -241,11 +243,11 @@ impl Sending {
         lender.map(Some).ok_or_else(|| Fault::new(FaultKind::Identity, advice))
     }
 
-    fn build(&self, target: &PathAndQuery, body: Body) -> http::Request<Body> {
+    fn build(&self, origin: &Origin, target: &PathAndQuery, body: Body) -> http::Request<Body> {
         let mut head = self.request.head.clone();
-        head.uri = self.upstream.origin.target(target);
+        head.uri = origin.target(target);
         head.version = Version::HTTP_11;
-        head.headers.insert(HOST, self.upstream.origin.host_header().clone());
+        head.headers.insert(HOST, origin.host_header().clone());
         if self.intake == Intake::Inspect {
             head.headers.remove(ACCEPT_ENCODING);
         }

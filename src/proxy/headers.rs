@@ -1,6 +1,6 @@
 //! The headers that the proxy reads, adds and removes.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::header::{CONNECTION, COOKIE, HOST, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -70,16 +70,18 @@ fn malformed(name: &HeaderName, why: &str) -> Failure {
     Failure::new(Cause::Invalid, format!("the {name} header is malformed: {why}"))
 }
 
+pub fn operation(headers: &HeaderMap) -> Option<&str> {
+    headers.get(&OPERATION_ID)?.to_str().ok()
+}
+
 pub fn set_operation(headers: &mut HeaderMap, id: &OperationId) {
     if let Ok(id) = HeaderValue::from_str(id.as_str()) {
         headers.insert(&OPERATION_ID, id);
     }
 }
 
-pub fn set_deadline(headers: &mut HeaderMap, deadline: SystemTime) {
-    if let Ok(deadline) =
-        HeaderValue::try_from(humantime::format_rfc3339_millis(deadline).to_string())
-    {
+pub fn set_deadline(headers: &mut HeaderMap, deadline: String) {
+    if let Ok(deadline) = HeaderValue::try_from(deadline) {
         headers.insert(&OPERATION_DEADLINE, deadline);
     }
 }

@@ -15,7 +15,7 @@ use crate::identity::{Identity, Issuer};
 pub struct Lender {
     identity: Identity,
     issuer: Issuer,
-    connector: Connector,
+    connectors: Vec<Connector>,
     /// Locked while a plugin runs, so that it runs once for all who need it.
     state: tokio::sync::Mutex<State>,
 }
@@ -42,8 +42,8 @@ pub struct Loan {
 }
 
 impl Lender {
-    pub fn new(identity: Identity, issuer: Issuer, connector: Connector) -> Self {
-        Self { identity, issuer, connector, state: tokio::sync::Mutex::default() }
+    pub fn new(identity: Identity, issuer: Issuer, connectors: Vec<Connector>) -> Self {
+        Self { identity, issuer, connectors, state: tokio::sync::Mutex::default() }
     }
 
     pub fn accepts(&self, authorization: &HeaderValue) -> bool {
@@ -71,7 +71,11 @@ impl Lender {
             Some(old) if chain(&old.certificate) == chain(&credential.certificate) => {
                 old.pool.clone()
             }
-            _ => Arc::new(Pool::new(self.connector.presenting(credential.certificate.clone()))),
+            _ => {
+                let presenting =
+                    |connector: &Connector| connector.presenting(credential.certificate.clone());
+                Arc::new(Pool::new(self.connectors.iter().map(presenting).collect()))
+            }
         };
         let end = credential.lasts.and_then(|lasts| now().checked_add(lasts));
         state.lasts = Some(end.map_or(Term::UntilRejected, Term::Until));

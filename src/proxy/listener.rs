@@ -5,19 +5,18 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use super::pipeline::{self, Scheme};
-use super::{Proxy, Upstream};
-use crate::dialect::Protocol;
+use super::Upstream;
+use super::pipeline::{self, Client, Scheme};
+use crate::telemetry::OpenConnection;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long a connection may be idle. Go's clients give theirs up after 90 s, and it has to
@@ -28,30 +27,43 @@ const MAX_STREAMS: u32 = 1000;
 /// The connection's window has room for all of them, so a stalled upload holds up no other.
 const STREAM_WINDOW: u32 = 256 << 10;
 
-/// Serves one upstream's clients until shutdown.
-pub async fn serve(upstream: Arc<Upstream>, listener: TcpListener, tls: Option<ServerConfig>) {
-    let tls = tls.map(|mut config| {
-        let h2 = (upstream.profile.protocol == Protocol::Http2).then(|| b"h2".to_vec());
-        config.alpn_protocols = h2.into_iter().chain([b"http/1.1".to_vec()]).collect();
-        TlsAcceptor::from(Arc::new(config))
-    });
-    accept(&upstream.proxy, listener, |tcp, peer| {
-        connection(upstream.clone(), tcp, peer, tls.clone())
+/// A request's line and headers together. vCenter's and cloud tokens run to some KiB.
+const MAX_HEADER_SIZE: u32 = 256 << 10;
+/// Connections past the limit that are told so. Any more are closed unanswered.
+const TOLD: usize = 64;
+const TOLD_WITHIN: Duration = Duration::from_secs(5);
+
+/// The upstream that a listener serves now. A reload replaces it, for open connections too.
+pub type Current = Arc<ArcSwap<Upstream>>;
+
+/// Serves one upstream's clients until `stop`. Their requests in flight go on after that.
+pub async fn serve(current: Current, listener: TcpListener, stop: CancellationToken) {
+    let proxy = current.load().proxy.clone();
+    accept(listener, &stop, |tcp, peer| {
+        let (open, limit) = (proxy.telemetry.connection(), current.load().settings.max_connections);
+        let admitted = open.count() <= limit;
+        if open.count() > limit + TOLD {
+            return proxy.telemetry.limit_refusal("connections");
+        }
+        let served = connection(current.clone(), (tcp, peer), admitted, stop.child_token(), open);
+        if admitted {
+            proxy.tasks.spawn(served);
+        } else {
+            tokio::spawn(timeout(TOLD_WITHIN, served));
+        }
     })
     .await;
 }
 
-/// Runs `handle` for each connection, in a task of its own, until shutdown.
-pub async fn accept<F>(
-    proxy: &Proxy,
+/// Calls `handle` with each connection, until `stop`.
+pub async fn accept(
     listener: TcpListener,
-    handle: impl Fn(TcpStream, SocketAddr) -> F,
-) where
-    F: Future<Output = ()> + Send + 'static,
-{
-    while let Some(accepted) = proxy.shutdown.run_until_cancelled(listener.accept()).await {
+    stop: &CancellationToken,
+    handle: impl Fn(TcpStream, SocketAddr),
+) {
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((tcp, peer)) => drop(proxy.tasks.spawn(handle(tcp, peer))),
+            Ok((tcp, peer)) => handle(tcp, peer),
             Err(error) => {
                 // Usually out of file descriptors, which only time can cure.
                 tracing::warn!(%error, "cannot accept a connection");
@@ -62,20 +74,22 @@ pub async fn accept<F>(
 }
 
 async fn connection(
-    upstream: Arc<Upstream>,
-    tcp: TcpStream,
-    peer: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    current: Current,
+    (tcp, peer): (TcpStream, SocketAddr),
+    admitted: bool,
+    shutdown: CancellationToken,
+    _open: OpenConnection,
 ) {
     // Fails only if the client has already gone.
     let _ = tcp.set_nodelay(true);
+    let tls = current.load().tls.clone();
     let (stream, scheme) = match tls {
         None => (Either::Right(tcp), Scheme::Http),
         Some(tls) => match Box::pin(timeout(HANDSHAKE_TIMEOUT, tls.accept(tcp))).await {
             Ok(Ok(stream)) => (Either::Left(stream), Scheme::Https),
             Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
                 let advice = "clients must use https and trust the proxy's CA";
-                return tracing::warn!(upstream = &*upstream.name, %peer, %error, advice, "TLS handshake failed");
+                return tracing::warn!(upstream = &*current.load().name, %peer, %error, advice, "TLS handshake failed");
             }
             // A port check, or a client that left.
             _ => return,
@@ -83,15 +97,16 @@ async fn connection(
     };
     let http2 =
         matches!(&stream, Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"));
-    let service = TowerToHyperService::new(tower::service_fn({
-        let upstream = upstream.clone();
-        move |request| Box::pin(pipeline::handle(upstream.clone(), scheme, request))
+    let client = Client { scheme, admitted };
+    let service = TowerToHyperService::new(tower::service_fn(move |request| {
+        Box::pin(pipeline::handle(current.load_full(), client, request))
     }));
-    let (io, shutdown) = (TokioIo::new(stream), upstream.proxy.shutdown.child_token());
+    let io = TokioIo::new(stream);
     if http2 {
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(HEADER_TIMEOUT)
+            .max_header_list_size(MAX_HEADER_SIZE)
             .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
@@ -103,6 +118,8 @@ async fn connection(
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
+        .max_header_size(MAX_HEADER_SIZE as usize)
+        .keep_alive(admitted)
         .preserve_header_case(true)
         .title_case_headers(true)
         .auto_date_header(false)

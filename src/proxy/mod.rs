@@ -13,12 +13,10 @@ mod pipeline;
 mod pool;
 mod redirect;
 mod tunnel;
+mod upstream;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant, SystemTime};
 
-use http::HeaderName;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -26,15 +24,11 @@ use tokio_util::task::TaskTracker;
 
 pub use self::connect::Connector;
 pub use self::lend::Lender;
-pub use self::listener::{accept, serve};
-use self::pool::Pool;
-use crate::config::Origin;
-use crate::dialect::{Dialect, Options, Profile};
+pub use self::listener::{Current, accept, serve};
+pub use self::upstream::{Parts, Settings, Upstream};
+use crate::clock::{Clock, now};
 use crate::engine::{Budgets, Digest, Engine};
 use crate::telemetry::Telemetry;
-
-/// The longest pause between two rounds of housekeeping.
-const HOUSEKEEPING: Duration = Duration::from_secs(1);
 
 /// What every listener shares.
 pub struct Proxy {
@@ -45,61 +39,42 @@ pub struct Proxy {
     draining: AtomicBool,
     /// The key under which identities are hashed.
     secret: Digest,
-    id_headers: Vec<HeaderName>,
-    /// One moment on both clocks, so that a deadline reads the same in every header.
-    epoch: Mutex<(Instant, SystemTime)>,
+    clock: Mutex<Clock>,
     pub telemetry: Telemetry,
     /// Connections, and mutations that have outlived theirs.
     pub tasks: TaskTracker,
     pub shutdown: CancellationToken,
 }
 
-/// One API behind the proxy.
-pub struct Upstream {
-    proxy: Arc<Proxy>,
-    name: Arc<str>,
-    profile: &'static Profile,
-    dialect: Arc<dyn Dialect>,
-    options: Options,
-    origin: Origin,
-    pool: Arc<Pool>,
-    lender: Option<Lender>,
-}
-
 impl Proxy {
-    pub fn new(
-        budgets: Budgets,
-        id_headers: Vec<HeaderName>,
-        secret: Digest,
-        telemetry: Telemetry,
-    ) -> Self {
+    pub fn new(budgets: Budgets, secret: Digest, telemetry: Telemetry) -> Self {
         Self {
             engine: Mutex::new(Engine::new(budgets, fastrand::u64(..))),
             stirred: Notify::new(),
             draining: AtomicBool::new(false),
             secret,
-            id_headers,
-            epoch: Mutex::new((now(), SystemTime::now())),
+            clock: Mutex::new(Clock::read()),
             telemetry,
             tasks: TaskTracker::new(),
             shutdown: CancellationToken::new(),
         }
     }
 
-    /// Ends the operations that have gone quiet and closes idle connections, until shutdown.
-    pub async fn keep_house(&self, upstreams: &[Arc<Upstream>]) {
-        loop {
-            let (next, live) =
-                self.with_engine(|engine| (engine.tick(now()), engine.live_operations()));
-            self.telemetry.live_operations(live);
-            upstreams.iter().for_each(|upstream| upstream.reap());
-            self.follow_wall_clock();
-            let soon = now() + HOUSEKEEPING;
-            tokio::select! {
-                () = tokio::time::sleep_until(next.map_or(soon, |next| next.min(soon)).into()) => {}
-                () = self.shutdown.cancelled() => return,
-            }
+    /// Ends the operations that have gone quiet, and follows a wall clock that has been set.
+    pub fn tick(&self) {
+        let reading = Clock::read();
+        let was_set = self.clock().was_set_by(reading);
+        if was_set {
+            *self.clock.lock() = reading;
         }
+        let live = self.with_engine(|engine| {
+            engine.tick(reading.instant());
+            if was_set {
+                engine.record_all();
+            }
+            engine.live_operations()
+        });
+        self.telemetry.live_operations(live);
     }
 
     /// Takes no new connection, and lets go of the requests that are being held.
@@ -109,12 +84,20 @@ impl Proxy {
         self.with_engine(Engine::stir);
     }
 
-    fn is_draining(&self) -> bool {
+    pub fn is_draining(&self) -> bool {
         self.draining.load(Ordering::Relaxed)
     }
 
-    /// The only way to the engine, so that no event goes unreported.
-    fn with_engine<T>(&self, action: impl FnOnce(&mut Engine) -> T) -> T {
+    pub fn clock(&self) -> Clock {
+        *self.clock.lock()
+    }
+
+    pub fn secret(&self) -> Digest {
+        self.secret
+    }
+
+    /// The only way to change the engine, so that no event goes unreported.
+    pub fn with_engine<T>(&self, action: impl FnOnce(&mut Engine) -> T) -> T {
         let mut engine = self.engine.lock();
         let result = action(&mut engine);
         let events = engine.take_events();
@@ -125,59 +108,4 @@ impl Proxy {
         events.iter().for_each(|event| self.telemetry.event(event));
         result
     }
-
-    fn wall_time(&self, instant: Instant) -> SystemTime {
-        let (epoch, wall) = *self.epoch.lock();
-        wall + instant.saturating_duration_since(epoch) - epoch.saturating_duration_since(instant)
-    }
-
-    /// Deadlines run on the monotonic clock. Only how they are shown follows a clock that is set.
-    fn follow_wall_clock(&self) {
-        let (now, wall) = (now(), SystemTime::now());
-        let drift =
-            wall.duration_since(self.wall_time(now)).unwrap_or_else(|behind| behind.duration());
-        if drift > Duration::from_secs(1) {
-            *self.epoch.lock() = (now, wall);
-        }
-    }
-}
-
-impl Upstream {
-    pub fn new(
-        proxy: Arc<Proxy>,
-        name: Arc<str>,
-        (profile, dialect): (&'static Profile, Arc<dyn Dialect>),
-        options: Options,
-        connector: Connector,
-        lender: Option<Lender>,
-    ) -> Self {
-        let origin = connector.origin().clone();
-        Self {
-            proxy,
-            name,
-            profile,
-            dialect,
-            options,
-            origin,
-            lender,
-            pool: Arc::new(Pool::new(connector)),
-        }
-    }
-
-    fn reap(&self) {
-        let lent = self.lender.as_ref().and_then(Lender::pool);
-        lent.iter().chain([&self.pool]).for_each(|pool| pool.reap(self.profile.idle_for_reads));
-    }
-
-    /// Connects once, so that a wrong address or certificate is reported before the first job fails.
-    pub async fn probe(&self) {
-        if let Err(fault) = self.pool.take(Duration::ZERO).await {
-            tracing::warn!(upstream = &*self.name, error = %fault, "upstream cannot be used");
-        }
-    }
-}
-
-/// Tokio's clock, which tests can pause.
-fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
 }

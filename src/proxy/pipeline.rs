@@ -15,7 +15,8 @@ use super::call::{Call, Ending, render};
 use super::connect::root_cause;
 use super::follow::Stream;
 use super::forward::INSPECT_LIMIT;
-use super::{Upstream, headers, redirect};
+use super::pool::Route;
+use super::{Upstream, headers, now, redirect};
 use crate::dialect::{Cause, Failure, Intake, Request};
 use crate::engine::Stamp;
 
@@ -31,9 +32,40 @@ pub enum Scheme {
     Https,
 }
 
+/// What is known of a client's connection.
+#[derive(Clone, Copy)]
+pub struct Client {
+    pub scheme: Scheme,
+    /// Whether it was within the limit on connections.
+    pub admitted: bool,
+}
+
 pub async fn handle(
     upstream: Arc<Upstream>,
-    scheme: Scheme,
+    client: Client,
+    request: http::Request<Incoming>,
+) -> Result<Response<Either<Body, Stream>>, Abandoned> {
+    let logged = upstream
+        .settings
+        .access_log
+        .then(|| (now(), request.method().clone(), request.uri().clone()));
+    let response = respond(&upstream, client, request).await?;
+    if let Some((began, method, uri)) = logged {
+        let operation = headers::operation(response.headers());
+        upstream.proxy.telemetry.request(
+            &upstream.name,
+            (&method, uri.path()),
+            response.status(),
+            operation,
+            now() - began,
+        );
+    }
+    Ok(response)
+}
+
+async fn respond(
+    upstream: &Arc<Upstream>,
+    Client { scheme, admitted }: Client,
     request: http::Request<Incoming>,
 ) -> Result<Response<Either<Body, Stream>>, Abandoned> {
     let (mut head, incoming) = request.into_parts();
@@ -46,17 +78,23 @@ pub async fn handle(
     let patience = upstream.proxy.engine.lock().budgets().read;
     let mut body = Body::from_client(incoming, &transit, patience);
     let mut request = Request { head, body: None };
+    if !admitted {
+        let failure =
+            Failure::overloaded(&request, "limits.connections", upstream.settings.max_connections);
+        upstream.proxy.telemetry.limit_refusal("connections");
+        return Ok(render(upstream, &request, &failure, None).map(Either::Left));
+    }
 
-    let labels = match headers::labels(&request.head.headers, &upstream.proxy.id_headers) {
-        Ok(labels) => take_in(&upstream, &mut request, &mut body).await.map(|()| labels),
+    let labels = match headers::labels(&request.head.headers, &upstream.settings.id_headers) {
+        Ok(labels) => take_in(upstream, &mut request, &mut body).await.map(|()| labels),
         Err(failure) => Err(failure),
     };
     let mut labels = match labels {
         Ok(labels) => labels,
-        Err(failure) => return Ok(render(&upstream, &request, &failure, None).map(Either::Left)),
+        Err(failure) => return Ok(render(upstream, &request, &failure, None).map(Either::Left)),
     };
     if labels.operation.is_none() {
-        labels.operation = upstream.dialect.operation_id(&request, &upstream.proxy.id_headers);
+        labels.operation = upstream.dialect.operation_id(&request, &upstream.settings.id_headers);
     }
 
     let request = Arc::new(request);
@@ -65,38 +103,39 @@ pub async fn handle(
         dialect.exchange(cx)
     });
     let (ending, stamp) = if call.outlives_client() {
-        run_detached(&upstream, &request, call).await
+        run_detached(upstream, &request, call).await
     } else {
         call.run(pending()).await
     }
     .ok_or(Abandoned)?;
 
     let deliver =
-        |head, body| Response::from_parts(deliver(&upstream, scheme, &request, head), body);
+        |head, route, body| Response::from_parts(deliver(route, scheme, &request, head), body);
     let mut response = match ending {
         Ending::Answered(answer) => {
             if let Some((tunnel, client)) = answer.tunnel.zip(upgrade) {
                 tokio::spawn(tunnel.join(client));
             }
-            deliver(answer.reply.head, Either::Left(answer.body))
+            deliver(answer.reply.head, Some(answer.route), Either::Left(answer.body))
         }
         Ending::Followed(followed) => {
+            let route = followed.route.clone();
             let (head, stream) = followed.into_parts();
-            deliver(head, Either::Right(stream))
+            deliver(head, Some(route), Either::Right(stream))
         }
         Ending::Made(response) => {
             let (mut head, body) = response.into_parts();
             headers::set_proxy_status(&mut head.headers, None);
-            deliver(head, Either::Left(body.into()))
+            deliver(head, None, Either::Left(body.into()))
         }
         Ending::Failed(failure) => {
-            render(&upstream, &request, &failure, stamp.as_ref()).map(Either::Left)
+            render(upstream, &request, &failure, stamp.as_ref()).map(Either::Left)
         }
     };
     if let Some(stamp) = stamp.filter(|stamp| stamp.owned) {
         headers::set_operation(response.headers_mut(), &stamp.operation);
         if let Some(deadline) = stamp.deadline {
-            headers::set_deadline(response.headers_mut(), upstream.proxy.wall_time(deadline));
+            headers::set_deadline(response.headers_mut(), upstream.proxy.clock().rfc3339(deadline));
         }
     }
     Ok(response)
@@ -157,21 +196,20 @@ async fn run_detached(
 }
 
 fn deliver(
-    upstream: &Upstream,
+    route: Option<Route>,
     scheme: Scheme,
     request: &Request,
     mut head: response::Parts,
 ) -> response::Parts {
     head.version = Version::HTTP_11;
     headers::strip_hop_by_hop(&mut head.headers);
-    redirect::point_at_proxy(&mut head.headers, &upstream.origin, request.path(), || match request
-        .header(HOST)
-    {
-        "" => String::new(),
-        host => match scheme {
-            Scheme::Http => format!("http://{host}"),
-            Scheme::Https => format!("https://{host}"),
-        },
-    });
+    let proxy = || match (request.header(HOST), scheme) {
+        ("", _) => String::new(),
+        (host, Scheme::Http) => format!("http://{host}"),
+        (host, Scheme::Https) => format!("https://{host}"),
+    };
+    if let Some(route) = route {
+        redirect::point_at_proxy(&mut head.headers, route.origin(), request.path(), proxy);
+    }
     head
 }

@@ -1,4 +1,4 @@
-//! Idle connections to one upstream.
+//! Connections to one upstream: the idle ones, and which of its URLs gets the next.
 //!
 //! hyper's own pool cannot be told how fresh a connection must be for one request, and that is
 //! what keeps a mutation off a connection which the server is about to close.
@@ -10,63 +10,112 @@ use parking_lot::Mutex;
 
 use super::connect::{Connection, Connector};
 use super::now;
-use crate::dialect::Fault;
+use crate::config::Origin;
+use crate::dialect::{Fault, FaultKind};
 
 pub struct Pool {
-    connector: Connector,
-    /// The most recently used is last.
-    idle: Mutex<Vec<(Instant, Connection)>>,
+    connectors: Vec<Connector>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The connector in use. It changes only when that one fails.
+    current: usize,
+    /// All to the current URL. The most recently used is last.
+    idle: Vec<(Instant, Connection)>,
 }
 
 /// A connection in use. It is closed unless it is released.
 pub struct Lease {
     pub connection: Connection,
     pub reused: bool,
-    pool: Option<Arc<Pool>>,
+    pub route: Route,
+    retired: bool,
+}
+
+/// The URL that a request went to.
+#[derive(Clone)]
+pub struct Route {
+    pool: Arc<Pool>,
+    index: usize,
 }
 
 impl Pool {
-    pub fn new(connector: Connector) -> Self {
-        Self { connector, idle: Mutex::default() }
+    pub fn new(connectors: Vec<Connector>) -> Self {
+        Self { connectors, state: Mutex::default() }
     }
 
     /// A connection that has been idle for less than `max_idle`, or else a new one.
     pub async fn take(self: &Arc<Self>, max_idle: Duration) -> Result<Lease, Fault> {
-        let lease = |connection, reused| Lease { connection, reused, pool: Some(self.clone()) };
-        while let Some(mut connection) = self.pop(max_idle) {
+        while let Some((index, mut connection)) = self.pop(max_idle) {
             if connection.sender.ready().await.is_ok() {
-                return Ok(lease(connection, true));
+                let route = Route { pool: self.clone(), index };
+                return Ok(Lease { connection, reused: true, route, retired: false });
             }
         }
         // Boxed, or the handshake's state would be part of every request's future.
-        Ok(lease(Box::pin(self.connector.connect()).await?, false))
+        Box::pin(self.connect()).await
     }
 
     pub fn reap(&self, max_idle: Duration) {
         let now = now();
-        self.idle.lock().retain(|(since, connection)| {
+        let idle = &mut self.state.lock().idle;
+        idle.retain(|(since, connection)| {
             now < *since + max_idle && !connection.sender.is_closed()
         });
     }
 
-    fn pop(&self, max_idle: Duration) -> Option<Connection> {
-        self.idle
-            .lock()
-            .pop_if(|(since, _)| now() < *since + max_idle)
-            .map(|(_, connection)| connection)
+    /// Tries each URL once. Nothing has been sent, so this is safe for a mutation too.
+    async fn connect(self: &Arc<Self>) -> Result<Lease, Fault> {
+        let (first, mut faults) = (self.state.lock().current, Vec::new());
+        for index in (first..self.connectors.len()).chain(0..first) {
+            let route = Route { pool: self.clone(), index };
+            match self.connectors[index].connect().await {
+                Ok(connection) => {
+                    return Ok(Lease { connection, reused: false, route, retired: false });
+                }
+                Err(fault) => faults.push(fault),
+            }
+            route.fail();
+        }
+        let mendable = faults.iter().find(|fault| fault.kind.is_transient()).or(faults.first());
+        let details: Vec<_> = faults.iter().map(Fault::to_string).collect();
+        Err(Fault::new(mendable.map_or(FaultKind::Connect, |fault| fault.kind), details.join("; ")))
+    }
+
+    fn pop(&self, max_idle: Duration) -> Option<(usize, Connection)> {
+        let mut state = self.state.lock();
+        let (_, connection) = state.idle.pop_if(|(since, _)| now() < *since + max_idle)?;
+        Some((state.current, connection))
+    }
+}
+
+impl Route {
+    pub fn origin(&self) -> &Origin {
+        self.pool.connectors[self.index].origin()
+    }
+
+    /// Sends later requests to the next URL, unless another failure has done so already.
+    pub fn fail(&self) {
+        let (mut state, count) = (self.pool.state.lock(), self.pool.connectors.len());
+        if count > 1 && state.current == self.index {
+            *state = State { current: (self.index + 1) % count, idle: Vec::new() };
+        }
     }
 }
 
 impl Lease {
     /// Keeps it out of the pool, however its reply ends.
     pub fn retire(&mut self) {
-        self.pool = None;
+        self.retired = true;
     }
 
     /// Its reply has been read to the end.
     pub fn release(self) {
-        if let Some(pool) = self.pool {
-            pool.idle.lock().push((now(), self.connection));
+        let mut state = self.route.pool.state.lock();
+        if !self.retired && state.current == self.route.index {
+            state.idle.push((now(), self.connection));
         }
     }
 }

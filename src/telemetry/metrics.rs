@@ -20,7 +20,12 @@ pub struct Metrics {
     healed: IntCounterVec,
     pub retries: IntCounterVec,
     pub upstream_errors: IntCounterVec,
+    pub reloads: IntCounterVec,
+    pub limit_refusals: IntCounterVec,
     pub live: IntGauge,
+    pub connections: IntGauge,
+    pub config_valid: IntGauge,
+    pub store_healthy: IntGauge,
 }
 
 impl Metrics {
@@ -28,6 +33,9 @@ impl Metrics {
         let registry = Registry::new_custom(Some("deadlined".into()), None)?;
         let counter = |name, help, labels| {
             register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let gauge = |name, help, value| {
+            register(&registry, IntGauge::new(name, help)).inspect(|gauge| gauge.set(value))
         };
         let ended = &["upstream", "kind", "action", "outcome"][..];
         let step = &ended[..3];
@@ -56,9 +64,19 @@ impl Metrics {
                 "Tries that failed.",
                 &["upstream", "fault"],
             )?,
-            live: register(
-                &registry,
-                IntGauge::new("live_operations", "Operations held in memory."),
+            reloads: counter("reloads_total", "Changes of the config.", &["result"])?,
+            limit_refusals: counter(
+                "limit_refusals_total",
+                "Times that a limit was in the way.",
+                &["limit"],
+            )?,
+            live: gauge("live_operations", "Operations held in memory.", 0)?,
+            connections: gauge("connections", "Open connections from clients.", 0)?,
+            config_valid: gauge("config_valid", "Whether the config file is the one in force.", 1)?,
+            store_healthy: gauge(
+                "store_healthy",
+                "Whether the last write to the store succeeded.",
+                1,
             )?,
             registry,
         })

@@ -2,15 +2,25 @@
 
 mod metrics;
 
-use tracing::{info, warn};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use prometheus::IntGauge;
+use tracing::{error, info, warn};
 
 use self::metrics::Metrics;
 use crate::config::LogFormat;
-use crate::engine::{Event, Kind, Mode, Outcome, Resource, Spelled, Summary};
+use crate::engine::{Event, Kind, Mode, Outcome, Resource, Spelled, Summary, printable};
 
 pub struct Telemetry {
     metrics: Metrics,
+    /// Whether a full table has been logged, since the last operation that found room.
+    full: AtomicBool,
 }
+
+/// Counted for as long as it is kept.
+pub struct OpenConnection(IntGauge);
 
 /// A log line with the fields that every line about an operation has.
 macro_rules! about {
@@ -41,12 +51,23 @@ pub fn start_log(format: LogFormat) {
 
 impl Telemetry {
     pub fn new() -> Result<Self, prometheus::Error> {
-        Ok(Self { metrics: Metrics::new()? })
+        Ok(Self { metrics: Metrics::new()?, full: AtomicBool::new(false) })
     }
 
     pub fn event(&self, event: &Event) {
         match event {
-            Event::Opened { summary, budget } => about!(info, summary, %budget, "operation opened"),
+            Event::Opened { summary, budget } => {
+                self.full.store(false, Ordering::Relaxed);
+                about!(info, summary, %budget, "operation opened");
+            }
+            Event::Full => {
+                self.limit_refusal("operations");
+                if !self.full.swap(true, Ordering::Relaxed) {
+                    let advice =
+                        "new work is refused and clean-up goes untimed; raise limits.operations";
+                    warn!(advice, "too many operations");
+                }
+            }
             Event::Ended { summary, outcome, duration } => {
                 self.metrics.ended(summary, *outcome, *duration);
                 // A cut has a line of its own, with the message.
@@ -97,6 +118,56 @@ impl Telemetry {
         warn!(upstream, request, sent, "client gave up");
     }
 
+    /// A line of the access log. `path` has no query.
+    pub fn request(
+        &self,
+        upstream: &str,
+        (method, path): (&Method, &str),
+        status: StatusCode,
+        operation: Option<&str>,
+        took: Duration,
+    ) {
+        let (method, path, operation) = (
+            printable(method.as_str(), 20),
+            printable(path, 600),
+            operation.map(|id| printable(id, 128)),
+        );
+        info!(
+            upstream,
+            method,
+            path,
+            status = status.as_u16(),
+            operation,
+            seconds = took.as_secs_f64(),
+            "request"
+        );
+    }
+
+    pub fn reloaded(&self, result: Result<(), String>) {
+        self.metrics.config_valid.set(result.is_ok().into());
+        self.metrics
+            .reloads
+            .with_label_values(&[if result.is_ok() { "applied" } else { "refused" }])
+            .inc();
+        match result {
+            Ok(()) => info!("config reloaded"),
+            Err(error) => error!(error, advice = "the old config stays in force", "config refused"),
+        }
+    }
+
+    pub fn store_health(&self, healthy: bool) {
+        self.metrics.store_healthy.set(healthy.into());
+    }
+
+    pub fn connection(&self) -> OpenConnection {
+        self.metrics.connections.inc();
+        OpenConnection(self.metrics.connections.clone())
+    }
+
+    pub fn limit_refusal(&self, limit: &'static str) {
+        self.metrics.limit_refusals.with_label_values(&[limit]).inc();
+    }
+
     pub fn retry(&self, upstream: &str) {
         self.metrics.retries.with_label_values(&[upstream]).inc();
     }
@@ -112,5 +183,18 @@ impl Telemetry {
     /// In Prometheus's text format.
     pub fn render_metrics(&self) -> Result<String, prometheus::Error> {
         self.metrics.render()
+    }
+}
+
+impl OpenConnection {
+    /// How many are open, this one included.
+    pub fn count(&self) -> usize {
+        self.0.get().try_into().unwrap_or(0)
+    }
+}
+
+impl Drop for OpenConnection {
+    fn drop(&mut self) {
+        self.0.dec();
     }
 }

@@ -19,6 +19,7 @@ pub static PROFILE: Profile = Profile {
     actions: &[],
     switches: &[],
     protocol: Protocol::Http1,
+    fails_over: false,
     api_root: "",
     silence: Duration::from_secs(25),
     // Five seconds is the shortest keep-alive among common servers.
@@ -52,6 +53,7 @@ impl Dialect for Http {
                 StatusCode::GATEWAY_TIMEOUT
             }
             Cause::Upstream(_) => StatusCode::BAD_GATEWAY,
+            Cause::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
             Cause::Invalid => StatusCode::BAD_REQUEST,
         };
         let problem = serde_json::json!({

@@ -19,7 +19,7 @@ mod watch;
 mod write;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::Response;
@@ -73,6 +73,7 @@ pub static PROFILE: Profile = Profile {
     ],
     switches: std::slice::from_ref(&HOLD_ROLLOUT_STATUS),
     protocol: Protocol::Http2,
+    fails_over: true,
     api_root: "",
     silence: Duration::from_secs(25),
     // The apiserver closes a connection after 90 s of idleness, and a load balancer sooner.
@@ -131,6 +132,14 @@ impl Dialect for Kubernetes {
 
     fn error(&self, request: &Request, cause: Cause, message: &str) -> Response<Bytes> {
         status::reply(request, cause, message)
+    }
+
+    fn save(&self, now: Instant) -> Option<String> {
+        self.releases.save(now)
+    }
+
+    fn restore(&self, saved: &str, now: Instant) {
+        self.releases.restore(saved, now);
     }
 
     fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {

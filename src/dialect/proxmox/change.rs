@@ -13,7 +13,7 @@ use super::upid::Upid;
 use super::{Proxmox, force_off};
 use crate::dialect::mutation::Mutation;
 use crate::dialect::{Context, Exchange, Fault, Next, Reply, Standing};
-use crate::engine::{Follow, Started};
+use crate::engine::{Expiry, Follow, OnExpiry, Started, StepKey, Work};
 
 /// How often a held mutation looks whether the stop before it has been answered.
 const HOLD_INTERVAL: Duration = Duration::from_millis(20);
@@ -43,6 +43,29 @@ struct Envelope {
     data: Value,
     /// `/api2/extjs` reports an error as a 200 with this set to 0.
     success: Option<u8>,
+}
+
+impl Note {
+    /// A restart loses the note, and the credential in it. The client that is being cut is the same
+    /// caller, so its own will do.
+    pub fn recover(step: StepKey, expiry: &Expiry, cx: &mut Context<'_>) {
+        let intent = cx.engine.intent(step);
+        // Under `force_off`, Proxmox may be about to end the task by powering the guest off.
+        let ours = intent.work == Work::Awaited && expiry.on_expiry != Some(OnExpiry::ForceOff);
+        let Some(upid) = expiry.task.as_deref().and_then(Upid::parse).filter(|_| ours) else {
+            return;
+        };
+        let guest = intent
+            .resource
+            .name()
+            .split_once('/')
+            .and_then(|(family, id)| Guest::parse(family, id));
+        let stop = Stop::prepare(upid, expiry.on_expiry, cx.request);
+        cx.engine.set_note(
+            step,
+            Arc::new(Self { guest, goal: None, power_post: None, stop, forced_off: false }),
+        );
+    }
 }
 
 impl Change {

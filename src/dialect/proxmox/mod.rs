@@ -36,6 +36,7 @@ pub static PROFILE: Profile = Profile {
     actions: route::ACTIONS,
     switches: &[],
     protocol: Protocol::Http1,
+    fails_over: true,
     api_root: "/api2/json",
     silence: Duration::from_secs(25),
     // pveproxy closes a connection after 5 s of idleness.

@@ -255,7 +255,7 @@ impl Guest {
         Some(Self { family, id: id.parse().ok()? })
     }
 
-    fn parse(family: &str, id: &str) -> Option<Self> {
+    pub fn parse(family: &str, id: &str) -> Option<Self> {
         match family {
             "qemu" => Self::new(Family::Qemu, id),
             "lxc" => Self::new(Family::Lxc, id),

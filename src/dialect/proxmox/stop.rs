@@ -15,7 +15,7 @@ use crate::dialect::lapsing::Lapsing;
 use crate::dialect::{
     Cause, Context, Errand, Exchange, Failure, Fault, Intake, Next, Reply, Request, Traffic,
 };
-use crate::engine::{Digest, OnExpiry};
+use crate::engine::{Digest, OnExpiry, StepKey};
 
 /// Proxmox answers within about 5 s, when it gives up on TERM and sends KILL.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -40,6 +40,7 @@ pub struct Stops(Mutex<Lapsing<()>>);
 
 struct Stopping {
     stops: Arc<Stops>,
+    step: StepKey,
     guest: Option<Guest>,
     until: Instant,
 }
@@ -76,14 +77,20 @@ impl Stop {
 }
 
 impl Stops {
-    pub fn send(self: &Arc<Self>, request: Request, guest: Option<Guest>, cx: &mut Context<'_>) {
+    pub fn send(
+        self: &Arc<Self>,
+        request: Request,
+        step: StepKey,
+        guest: Option<Guest>,
+        cx: &mut Context<'_>,
+    ) {
         let until = cx.now + PATIENCE;
         if let Some(guest) = guest {
             self.0.lock().insert(key(guest), (), until, cx.now);
         }
         cx.errands.push(Errand {
             request,
-            exchange: Box::new(Stopping { stops: self.clone(), guest, until }),
+            exchange: Box::new(Stopping { stops: self.clone(), step, guest, until }),
         });
     }
 
@@ -121,6 +128,7 @@ impl Exchange for Stopping {
 
     fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
         if reply.status().is_success() {
+            cx.engine.task_ended(self.step);
             Next::Deliver
         } else {
             self.fault(Fault::status(reply.status()), cx)

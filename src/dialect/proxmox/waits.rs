@@ -214,6 +214,9 @@ fn after_cut(
     mut failure: Failure,
     cx: &mut Context<'_>,
 ) -> Failure {
+    if cx.engine.note::<Note>(wait.step).is_none() && !expiry.repeat {
+        Note::recover(wait.step, expiry, cx);
+    }
     let note = cx.engine.note::<Note>(wait.step);
     let (guest, power_post) = note.map_or((None, None), |note| (note.guest, note.power_post));
     let forced_off = note.is_some_and(|note| note.forced_off);
@@ -225,7 +228,7 @@ fn after_cut(
             match stop.filter(|stop| expired && !forced_off && stop.is_wanted(expiry.on_expiry)) {
                 Some(stop) => {
                     if let Some(request) = stop.take() {
-                        proxmox.stops.send(request, guest, cx);
+                        proxmox.stops.send(request, wait.step, guest, cx);
                     }
                     failure.and(format!("stop requested for task {task}"))
                 }

@@ -2,23 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::super::address::Address;
 use super::super::object::Seen;
 use super::super::{PROFILE, UNINSTALL, kinds};
-use crate::dialect::Context;
 use crate::dialect::lapsing::Lapsing;
-use crate::engine::{Action, Progress};
+use crate::dialect::{Context, Profile};
+use crate::engine::{Action, Digest, Progress};
 
 /// The most unfinished objects that a message names.
 const NAMED: usize = 3;
+/// When the entry of a caller that never comes back goes. Longer than any watch stays quiet.
+const SWEPT_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// By caller and cluster.
 #[derive(Default)]
-pub struct Releases(Mutex<Lapsing<Vec<Release>>>);
+pub struct Releases {
+    open: Mutex<Lapsing<Vec<Release>>>,
+    /// The hash of what was last saved.
+    saved: Mutex<Option<Digest>>,
+}
+
+/// What outlasts a restart: the caller, the release, its action and its namespaces.
+type Saved = Vec<(Digest, Record, String, BTreeSet<String>)>;
 
 pub struct Release {
     pub record: Record,
@@ -33,7 +42,7 @@ pub struct Release {
 }
 
 /// One revision of a release.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Record {
     pub namespace: String,
     pub name: String,
@@ -57,16 +66,49 @@ impl Releases {
         action: impl FnOnce(&mut Vec<Release>) -> T,
     ) -> T {
         let key = cx.visit.scope().caller().with(&[address.cluster.unwrap_or("").as_bytes()]);
-        let mut all = self.0.lock();
+        let mut all = self.open.lock();
         let mut releases = all.take(key, cx.now).unwrap_or_default();
-        releases.retain(|release| {
-            Arc::strong_count(&release.presence) > 1 || cx.now < release.last_seen + PROFILE.silence
-        });
+        releases.retain(|release| release.is_live(cx.now));
         let result = action(&mut releases);
         if !releases.is_empty() {
-            all.insert(key, releases, cx.now + cx.engine.budgets().max, cx.now);
+            all.insert(key, releases, cx.now + SWEPT_AFTER, cx.now);
         }
         result
+    }
+
+    pub fn save(&self, now: Instant) -> Option<String> {
+        let open = self.open.lock();
+        let releases = open
+            .iter(now)
+            .flat_map(|(caller, releases)| releases.iter().map(move |release| (caller, release)));
+        let mut saved: Saved = (releases.filter(|(_, release)| release.is_live(now)))
+            .map(|(caller, release)| {
+                (
+                    caller,
+                    release.record.clone(),
+                    release.action.0.into(),
+                    release.namespaces.clone(),
+                )
+            })
+            .collect();
+        saved.sort_by_key(|(caller, ..)| *caller);
+        let text = serde_json::to_string(&saved).ok()?;
+        let hash = Some(Digest::PUBLIC.with(&[text.as_bytes()]));
+        (std::mem::replace(&mut *self.saved.lock(), hash) != hash).then_some(text)
+    }
+
+    pub fn restore(&self, saved: &str, now: Instant) {
+        let mut open = self.open.lock();
+        for (caller, record, action, namespaces) in
+            serde_json::from_str::<Saved>(saved).unwrap_or_default()
+        {
+            let mut releases = open.take(caller, now).unwrap_or_default();
+            releases.push(Release {
+                namespaces,
+                ..Release::new(record, Profile::action(&action), now)
+            });
+            open.insert(caller, releases, now + PROFILE.silence, now);
+        }
     }
 }
 
@@ -81,6 +123,10 @@ impl Release {
             last_seen: now,
             presence: Arc::default(),
         }
+    }
+
+    fn is_live(&self, now: Instant) -> bool {
+        Arc::strong_count(&self.presence) > 1 || now < self.last_seen + PROFILE.silence
     }
 
     /// What its step is found by.

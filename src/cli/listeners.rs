@@ -1,0 +1,253 @@
+//! The listeners that a config asks for. Everything that can fail is done before anything changes.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use arc_swap::ArcSwap;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::wiring::{self, Wired};
+use super::{banner, kubeconfig};
+use crate::config::{Config, ListenerTls, UpstreamConfig};
+use crate::dialect::{Endpoint, Variable};
+use crate::identity::Issuer;
+use crate::proxy::{self, Current, Lender, Parts, Proxy, Settings, Upstream};
+use crate::state::{Readers, StateDir};
+use crate::tls::Authority;
+
+/// For the listeners, the store, the log and name look-ups.
+const SPARE_FILES: u64 = 320;
+
+pub struct Listeners {
+    proxy: Arc<Proxy>,
+    directory: StateDir,
+    open: Vec<Listening>,
+    trust: Option<Trust>,
+}
+
+/// A config that is ready to be put in force.
+pub struct Plan {
+    entries: Vec<Entry>,
+    trust: Option<Trust>,
+}
+
+/// The files that make clients trust the proxy's own CA.
+pub struct Trust {
+    pub ca_file: PathBuf,
+    /// With the system's roots.
+    pub bundle: PathBuf,
+}
+
+/// What a listener tells its users.
+pub struct Notice {
+    pub name: Arc<str>,
+    pub description: String,
+    pub variables: Vec<Variable>,
+}
+
+struct Listening {
+    /// As configured, which may be port 0.
+    listen: SocketAddr,
+    address: SocketAddr,
+    current: Current,
+    stop: CancellationToken,
+    notice: Notice,
+}
+
+struct Entry {
+    listen: SocketAddr,
+    address: SocketAddr,
+    /// `None` if it keeps the listener that has its address.
+    socket: Option<TcpListener>,
+    upstream: Arc<Upstream>,
+    notice: Notice,
+}
+
+impl Listeners {
+    pub fn new(proxy: Arc<Proxy>, directory: StateDir) -> Self {
+        Self { proxy, directory, open: Vec::new(), trust: None }
+    }
+
+    pub async fn prepare(&self, config: &Config) -> anyhow::Result<Plan> {
+        let wired = config.upstreams.iter().map(wiring::wire).collect::<Result<Vec<_>, _>>()?;
+        let mut sockets = Vec::new();
+        for upstream in &config.upstreams {
+            sockets.push(self.socket(upstream).await?);
+        }
+        let issues = config
+            .upstreams
+            .iter()
+            .any(|upstream| matches!(upstream.tls, ListenerTls::Issued { .. }));
+        let authority = issues.then(|| Authority::open(&self.directory)).transpose()?;
+        let trust = authority.as_ref().map(|authority| {
+            let bundle = authority
+                .write_trust_bundle()
+                .inspect_err(|error| tracing::error!(%error, "store failed"));
+            Trust {
+                ca_file: authority.ca_file(),
+                bundle: bundle.unwrap_or_else(|_| authority.ca_file()),
+            }
+        });
+        let settings = Settings {
+            id_headers: config.id_headers.clone(),
+            access_log: config.access_log,
+            max_connections: affordable(config.max_connections),
+        };
+        let mut entries = Vec::new();
+        for ((upstream, wired), (address, socket)) in
+            config.upstreams.iter().zip(wired).zip(sockets)
+        {
+            let (parts, notice) = self.build(upstream, wired, address, authority.as_ref())?;
+            let built = Arc::new(Upstream::new(self.proxy.clone(), settings.clone(), parts));
+            entries.push(Entry {
+                listen: upstream.listen,
+                address,
+                socket,
+                upstream: built,
+                notice,
+            });
+        }
+        Ok(Plan { entries, trust })
+    }
+
+    /// A listener that is no longer wanted takes no more requests, and finishes those that it has.
+    pub fn commit(&mut self, plan: Plan) {
+        let mut old = std::mem::take(&mut self.open);
+        for Entry { listen, address, socket, upstream, notice } in plan.entries {
+            let kept =
+                old.iter().position(|open| open.address == address).map(|at| old.swap_remove(at));
+            let (current, stop) = kept.map_or_else(
+                || (Arc::new(ArcSwap::new(upstream.clone())), self.proxy.shutdown.child_token()),
+                |kept| (kept.current, kept.stop),
+            );
+            current.store(upstream.clone());
+            if let Some(socket) = socket {
+                tokio::spawn(proxy::serve(current.clone(), socket, stop.clone()));
+            }
+            // So that a wrong address or certificate is reported before the first job fails.
+            tokio::spawn(async move {
+                if let Err(fault) = upstream.probe().await {
+                    tracing::warn!(upstream = &*upstream.name, error = %fault, "upstream cannot be used");
+                }
+            });
+            self.open.push(Listening { listen, address, current, stop, notice });
+        }
+        old.iter().for_each(|listening| listening.stop.cancel());
+        self.trust = plan.trust;
+    }
+
+    pub fn address(&self, name: &str) -> Option<SocketAddr> {
+        self.open.iter().find(|open| *open.notice.name == *name).map(|open| open.address)
+    }
+
+    pub fn banner(&self) -> String {
+        banner::text(
+            &self.open.iter().map(|open| &open.notice).collect::<Vec<_>>(),
+            self.trust.as_ref(),
+        )
+    }
+
+    async fn socket(
+        &self,
+        upstream: &UpstreamConfig,
+    ) -> anyhow::Result<(SocketAddr, Option<TcpListener>)> {
+        let same = |open: &&Listening| match upstream.listen.port() {
+            0 => open.listen == upstream.listen && open.notice.name == upstream.name,
+            _ => open.address == upstream.listen,
+        };
+        if let Some(open) = self.open.iter().find(same) {
+            return Ok((open.address, None));
+        }
+        let socket =
+            bind(upstream.listen, &format!("upstream `{}`", upstream.name), "listen").await?;
+        Ok((socket.local_addr()?, Some(socket)))
+    }
+
+    fn build(
+        &self,
+        config: &UpstreamConfig,
+        wired: Wired,
+        address: SocketAddr,
+        authority: Option<&Authority>,
+    ) -> anyhow::Result<(Parts, Notice)> {
+        let (origins, reachable) = (wired.origins(), wiring::reachable(address));
+        let Wired { profile, options, connectors, own_tls } = wired;
+        let host = reachable.ip().to_string();
+        let (tls, authority) = match (&config.tls, authority) {
+            (ListenerTls::Issued { names }, Some(authority)) => {
+                let mut all =
+                    [&["localhost", "127.0.0.1", "::1", &host].map(String::from), &names[..]]
+                        .concat();
+                all.sort();
+                all.dedup();
+                (Some(authority.server_config(all)?), Some(authority))
+            }
+            _ => (own_tls, None),
+        };
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{reachable}");
+
+        let (mut lender, mut client_file) = (None, None);
+        if let Some(lending) = &config.lending {
+            let issuer =
+                Issuer::new(self.proxy.secret(), &config.url.to_string(), &lending.identity.name);
+            let text = kubeconfig::text(lending, &url, authority, &issuer.issue("serve"));
+            client_file = Some(self.directory.write(
+                &format!("{}.kubeconfig", config.name),
+                &text,
+                Readers::Owner,
+            )?);
+            lender = Some(Lender::new(lending.identity.clone(), issuer, connectors.clone()));
+        }
+
+        let mut earlier = self.open.iter().map(|open| open.current.load_full());
+        let earlier = earlier.find(|it| it.name == config.name && it.profile.kind == profile.kind);
+        let dialect = earlier.map_or_else(profile.build, |earlier| earlier.dialect.clone());
+        let notice = Notice {
+            name: config.name.clone(),
+            description: format!("listening on {scheme}://{address}, in front of {origins}"),
+            variables: dialect.variables(&Endpoint {
+                url: &url,
+                host: &host,
+                port: address.port(),
+                ca_file: authority.map(Authority::ca_file).as_deref(),
+                client_file: client_file.as_deref(),
+            }),
+        };
+        Ok((
+            Parts { name: config.name.clone(), profile, dialect, options, connectors, lender, tls },
+            notice,
+        ))
+    }
+}
+
+impl Plan {
+    pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
+        self.entries.iter().map(|entry| entry.upstream.clone()).collect()
+    }
+}
+
+pub async fn bind(address: SocketAddr, what: &str, setting: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::AddrInUse => "stop the program that has it, or choose another port",
+            ErrorKind::PermissionDenied => "choose a port above 1023",
+            _ => "choose an address of this machine",
+        };
+        anyhow!(
+            "{what} cannot listen on {address}: {error}; {remedy} with `{setting}` or --{setting}"
+        )
+    })
+}
+
+/// As many of these connections as the process may open files for, each with one to the upstream.
+fn affordable(connections: usize) -> usize {
+    // HTTP/2 clients need more than one each, so take all that is allowed.
+    let files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
+    connections
+        .min(usize::try_from(files.saturating_sub(SPARE_FILES) / 2).unwrap_or(usize::MAX).max(1))
+}

@@ -1,0 +1,93 @@
+//! What an operator can change while operations run.
+
+use std::time::{Duration, Instant};
+
+use super::operation::{RunClock, Standing};
+use super::step::Phase;
+use super::{Budgets, Engine, OperationKey, Report, Serial, Spelled};
+
+/// Keeps every deadline far inside what `Instant` can hold.
+const LONGEST_EXTENSION: Duration = Duration::from_secs(365 * 86_400);
+
+impl Engine {
+    /// Gives every running clock its new budget. None of them restarts.
+    pub fn set_budgets(&mut self, budgets: Budgets) {
+        self.budgets = budgets;
+        for run in self.runs.values_mut().flatten() {
+            run.clock = RunClock::new(run.clock.started, run.clock.asked, &self.budgets);
+        }
+        for operation in self.operations.values_mut() {
+            operation.reprice(&self.budgets);
+        }
+        for step in self.steps.values_mut() {
+            let operation = &self.operations[step.operation];
+            (step.allowance, step.remedy) =
+                operation.terms(&step.intent, step.change.kind, &self.budgets);
+        }
+        for operation in self.operations.values_mut() {
+            let paused = operation.pause.rescind();
+            for key in operation.steps.clone() {
+                let step = &self.steps[key];
+                let running =
+                    step.phase == Phase::Open && (step.result.is_none() || paused.contains(&key));
+                if running && step.outlasts(operation) {
+                    operation.pause.begin(
+                        key,
+                        step.started,
+                        step.own_limit().map(|limit| limit.deadline),
+                    );
+                }
+            }
+        }
+        self.stir();
+    }
+
+    /// Adds to each budget of an open operation, whatever the config says now or later.
+    pub fn extend(&mut self, serial: Serial, by: Duration, now: Instant) -> Option<Report> {
+        let key = self.open_by_serial(serial)?;
+        let operation = &mut self.operations[key];
+        operation.extension = (operation.extension + by).min(LONGEST_EXTENSION);
+        operation.expired = None;
+        Some(self.decided(key, "extended", format!("by {}", Spelled(by)), now))
+    }
+
+    /// Makes now the deadline of an open operation. Its waits are cut by the usual rules.
+    pub fn expire(&mut self, serial: Serial, now: Instant) -> Option<Report> {
+        let key = self.open_by_serial(serial)?;
+        self.operations[key].expired = Some(now);
+        Some(self.decided(key, "expired", "by an operator".into(), now))
+    }
+
+    /// The open operations, with this id or key if one is given: how many there are, and the
+    /// `most` that are nearest their deadlines.
+    pub fn reports(&self, id: Option<&str>, most: usize, now: Instant) -> (usize, Vec<Report>) {
+        let serial = id.and_then(|id| id.parse().ok());
+        let mut found: Vec<_> = (self.operations.iter())
+            .filter(|(_, operation)| operation.standing == Standing::Open)
+            .filter(|(_, operation)| {
+                id.is_none_or(|id| id == operation.id.as_str() || serial == Some(operation.serial))
+            })
+            .map(|(key, _)| (self.binding_limit(key, now).map(|limit| limit.deadline), key))
+            .collect();
+        found.sort_unstable_by_key(|&(deadline, _)| (deadline.is_none(), deadline));
+        (found.len(), found.iter().take(most).map(|&(_, key)| self.report(key, now)).collect())
+    }
+
+    fn open_by_serial(&self, serial: Serial) -> Option<OperationKey> {
+        let mut open =
+            self.operations.iter().filter(|(_, operation)| operation.standing == Standing::Open);
+        open.find(|(_, operation)| operation.serial == serial).map(|(key, _)| key)
+    }
+
+    fn decided(
+        &mut self,
+        key: OperationKey,
+        event: &'static str,
+        detail: String,
+        now: Instant,
+    ) -> Report {
+        self.record_decision(key, event, detail, now);
+        self.stir();
+        self.report(key, now)
+    }
+}

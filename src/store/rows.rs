@@ -1,0 +1,151 @@
+//! Writing changes, reading them back after a restart, and dropping what is old.
+
+use std::time::Instant;
+
+use rusqlite::{Connection, params};
+use serde::de::DeserializeOwned;
+
+use super::{Error, Role, View};
+use crate::clock::Clock;
+use crate::engine::{Change, Digest, Kind, Outcome, SavedOperation, SavedRuns, Serial};
+
+const KEEP_DAYS: i64 = 30;
+const KEEP_OPERATIONS: i64 = 100_000;
+const KEEP_MOMENTS: i64 = 1_000_000;
+
+/// What has changed, as it stood `at` one moment.
+pub struct Batch {
+    pub changes: Vec<Change>,
+    pub dialects: Vec<SavedDialect>,
+    pub at: Instant,
+    pub clock: Clock,
+}
+
+#[derive(Clone)]
+pub struct SavedDialect {
+    pub upstream: String,
+    pub kind: String,
+    pub saved: String,
+}
+
+/// What a restart resumes, each with the time when it was saved.
+#[derive(Default)]
+pub struct Resumable {
+    pub operations: Vec<(Serial, SavedOperation, Instant)>,
+    pub runs: Vec<(Digest, SavedRuns, Instant)>,
+    pub dialects: Vec<SavedDialect>,
+}
+
+pub fn write(connection: &mut Connection, batch: &Batch, role: Role) -> Result<(), Error> {
+    let (clock, owner) = (batch.clock, role == Role::Owner);
+    let transaction = connection.transaction()?;
+    let run =
+        |sql, values: &[&dyn rusqlite::ToSql]| transaction.prepare_cached(sql)?.execute(values);
+    for change in &batch.changes {
+        match change {
+            Change::Operation(record) if owner || record.report.outcome.is_some() => {
+                let report = &record.report;
+                let saved = record
+                    .saved
+                    .as_ref()
+                    .filter(|_| owner)
+                    .map(serde_json::to_string)
+                    .transpose()?;
+                run(
+                    "REPLACE INTO operations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    params![
+                        report.serial.0.cast_signed(),
+                        report.summary.operation.as_str(),
+                        report.summary.kind.map(Kind::as_str),
+                        report.outcome.map(Outcome::as_str),
+                        clock.micros(report.started),
+                        report.elapsed.as_secs_f64(),
+                        serde_json::to_string(&View::new(report, clock))?,
+                        saved,
+                        clock.micros(batch.at),
+                    ],
+                )
+            }
+            Change::Forgotten(serial) if owner => run(
+                "UPDATE operations SET saved = NULL WHERE serial = ?",
+                params![serial.0.cast_signed()],
+            ),
+            Change::Runs(key, runs) if owner && runs.is_empty() => {
+                run("DELETE FROM runs WHERE key = ?", params![serde_json::to_string(key)?])
+            }
+            Change::Runs(key, runs) if owner => run(
+                "REPLACE INTO runs VALUES (?, ?, ?)",
+                params![
+                    serde_json::to_string(key)?,
+                    serde_json::to_string(runs)?,
+                    clock.micros(batch.at)
+                ],
+            ),
+            Change::Moment(moment) => run(
+                "INSERT INTO moments VALUES (?, ?, ?, ?, ?, ?, ?)",
+                params![
+                    moment.operation.0.cast_signed(),
+                    clock.micros(moment.at),
+                    moment.event,
+                    moment.step.as_ref().map(|(action, _)| action.0),
+                    moment.step.as_ref().map(|(_, resource)| resource.name()),
+                    moment.detail,
+                    moment.waited.map(|waited| waited.as_secs_f64()),
+                ],
+            ),
+            _ => Ok(0),
+        }?;
+    }
+    for dialect in batch.dialects.iter().filter(|_| owner) {
+        run(
+            "REPLACE INTO dialects VALUES (?, ?, ?)",
+            params![dialect.upstream, dialect.kind, dialect.saved],
+        )?;
+    }
+    Ok(transaction.commit()?)
+}
+
+pub fn resumable(connection: &Connection, clock: Clock) -> Result<Resumable, Error> {
+    let mut found = Resumable::default();
+    let mut statement = connection
+        .prepare("SELECT serial, saved, saved_at FROM operations WHERE saved IS NOT NULL")?;
+    for row in statement.query_map([], |row| <(i64, String, i64)>::try_from(row))? {
+        let (serial, saved, at) = row?;
+        found.operations.extend(
+            parse(&saved).map(|saved| (Serial(serial.cast_unsigned()), saved, clock.past(at))),
+        );
+    }
+    let mut statement = connection.prepare("SELECT key, saved, saved_at FROM runs")?;
+    for row in statement.query_map([], |row| <(String, String, i64)>::try_from(row))? {
+        let (key, saved, at) = row?;
+        found.runs.extend(
+            parse(&key).zip(parse(&saved)).map(|(key, saved)| (key, saved, clock.past(at))),
+        );
+    }
+    let mut statement = connection.prepare("SELECT upstream, kind, saved FROM dialects")?;
+    for row in statement.query_map([], |row| row.try_into())? {
+        let (upstream, kind, saved) = row?;
+        found.dialects.push(SavedDialect { upstream, kind, saved });
+    }
+    Ok(found)
+}
+
+pub fn prune(connection: &Connection, clock: Clock) -> Result<(), Error> {
+    let oldest = clock.micros(clock.instant()) - KEEP_DAYS * 86_400_000_000;
+    let last_kept = "SELECT started FROM operations ORDER BY started DESC LIMIT 1 OFFSET ?2";
+    connection.execute(
+        &format!("DELETE FROM operations WHERE started <= max(?1, coalesce(({last_kept}), 0)) AND saved IS NULL"),
+        [oldest, KEEP_OPERATIONS],
+    )?;
+    connection.execute(
+        "DELETE FROM moments WHERE at < ? OR rowid <= (SELECT max(rowid) FROM moments) - ?",
+        [oldest, KEEP_MOMENTS],
+    )?;
+    Ok(())
+}
+
+/// One bad row must not cost the others their deadlines.
+fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
+    let parsed = serde_json::from_str(text);
+    parsed.inspect_err(|error| tracing::warn!(%error, "a saved operation cannot be read")).ok()
+}
