@@ -56,7 +56,8 @@ impl Plugin {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let child =
             command.spawn().map_err(|error| failed(format!("cannot be started: {error}")))?;
-        let limit = patience.min(TIMEOUT);
+        // Ends before the request's own limit, whose error would not name the plugin.
+        let limit = (patience - patience / 5).min(TIMEOUT);
         let output = tokio::time::timeout(limit, child.wait_with_output())
             .await
             .map_err(|_| failed(format!("did not finish within {}", Spelled(limit))))?
