@@ -17,7 +17,7 @@ use tokio_rustls::TlsConnector;
 use super::wire::{Headers, Wire, crypto};
 
 /// Turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(40);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
@@ -48,6 +48,13 @@ impl Client {
         // Like Go's client, so that a listener that wrongly offers HTTP/2 is found out.
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Self { tls: Some(Arc::new(config).into()), ..Self::http(address) }
+    }
+
+    /// A copy that offers only this protocol, for a listener that speaks HTTP/2 too.
+    pub fn offering(&self, protocol: &str) -> Self {
+        let mut config = rustls::ClientConfig::clone(self.tls.as_ref().expect("TLS").config());
+        config.alpn_protocols = vec![protocol.into()];
+        Self { tls: Some(Arc::new(config).into()), ..self.clone() }
     }
 
     /// A copy that sends this header with every request.
@@ -118,7 +125,8 @@ pub struct Reply {
 
 impl Reply {
     pub async fn read<S: AsyncRead + Unpin>(wire: &mut Wire<S>) -> io::Result<Self> {
-        tokio::time::timeout(PATIENCE, Self::read_unbounded(wire)).await?
+        let head = Self::read_head(wire).await?;
+        tokio::time::timeout(PATIENCE, head.read_body(wire)).await?
     }
 
     pub fn text(&self) -> String {
@@ -140,20 +148,25 @@ impl Reply {
         self.headers.get(name).unwrap_or_else(|| panic!("no {name} header in {self:?}"))
     }
 
-    async fn read_unbounded<S: AsyncRead + Unpin>(wire: &mut Wire<S>) -> io::Result<Self> {
-        let head = wire.read_head().await?;
+    /// Leaves the body on the wire, for a caller that reads a stream.
+    pub async fn read_head<S: AsyncRead + Unpin>(wire: &mut Wire<S>) -> io::Result<Self> {
+        let head = tokio::time::timeout(PATIENCE, wire.read_head()).await??;
         let mut lines = [httparse::EMPTY_HEADER; 64];
         let mut parsed = httparse::Response::new(&mut lines);
         parsed.parse(&head).map_err(io::Error::other)?;
         let status = parsed.code.unwrap_or_default();
-        let headers = Headers::parsed(parsed.headers);
-        let body = match headers.content_length() {
-            _ if matches!(status, 100..200 | 204 | 304) => Vec::new(),
-            _ if headers.get("Transfer-Encoding").is_some() => wire.read_chunked().await?,
+        let reason = parsed.reason.unwrap_or_default().to_owned();
+        Ok(Self { status, reason, headers: Headers::parsed(parsed.headers), body: Vec::new() })
+    }
+
+    pub async fn read_body<S: AsyncRead + Unpin>(mut self, wire: &mut Wire<S>) -> io::Result<Self> {
+        self.body = match self.headers.content_length() {
+            _ if matches!(self.status, 100..200 | 204 | 304) => Vec::new(),
+            _ if self.headers.get("Transfer-Encoding").is_some() => wire.read_chunked().await?,
             Some(length) => wire.read_exactly(length).await?,
             None => wire.read_to_close().await?,
         };
-        Ok(Self { status, reason: parsed.reason.unwrap_or_default().to_owned(), headers, body })
+        Ok(self)
     }
 }
 

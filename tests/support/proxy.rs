@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -57,6 +57,18 @@ impl Proxy {
     /// What `serve` printed on stdout.
     pub fn banner(&self) -> &str {
         &self.banner
+    }
+
+    /// Where it runs, with its config file `deadlined.yaml`.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub async fn terminate(&mut self) -> ExitStatus {
+        let kill = format!("kill -TERM {}", self.child.id().expect("serve is running"));
+        assert!(Command::new("/bin/sh").args(["-c", &kill]).status().await.unwrap().success());
+        tokio::time::timeout(secs(30), self.child.wait()).await.expect("serve exits").unwrap()
     }
 
     pub fn address(&self, upstream: &str) -> SocketAddr {

@@ -65,6 +65,11 @@ impl<S: AsyncWrite + Unpin> Wire<S> {
         self.stream.write_all(bytes).await?;
         self.stream.flush().await
     }
+
+    /// An empty chunk ends the body.
+    pub async fn write_chunk(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat()).await
+    }
 }
 
 impl<S: AsyncRead + Unpin> Wire<S> {
@@ -91,15 +96,20 @@ impl<S: AsyncRead + Unpin> Wire<S> {
     pub async fn read_chunked(&mut self) -> io::Result<Vec<u8>> {
         let mut body = Vec::new();
         loop {
-            let line = self.read_through(b"\r\n").await?;
-            let size = usize::from_str_radix(String::from_utf8_lossy(&line).trim(), 16);
-            let size = size.map_err(io::Error::other)?;
-            body.extend(self.read_exactly(size).await?);
-            self.read_through(b"\r\n").await?;
-            if size == 0 {
-                return Ok(body);
+            match self.read_chunk().await? {
+                chunk if chunk.is_empty() => return Ok(body),
+                chunk => body.extend(chunk),
             }
         }
+    }
+
+    /// Empty at the end of the body.
+    pub async fn read_chunk(&mut self) -> io::Result<Vec<u8>> {
+        let line = self.read_through(b"\r\n").await?;
+        let size = usize::from_str_radix(String::from_utf8_lossy(&line).trim(), 16);
+        let chunk = self.read_exactly(size.map_err(io::Error::other)?).await?;
+        self.read_through(b"\r\n").await?;
+        Ok(chunk)
     }
 
     pub async fn read_to_close(&mut self) -> io::Result<Vec<u8>> {
