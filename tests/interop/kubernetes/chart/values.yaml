@@ -1,0 +1,3 @@
+# The tests' controller rolls out only the image `good`.
+image: bad
+hook: false
