@@ -86,12 +86,23 @@ async fn an_uninstall_that_a_finalizer_blocks_is_cut_with_legacy_polls() {
 
 async fn stuck_uninstall(strategy: &str) {
     let rig = Rig::start("default: 5s").await;
-    helm(&rig, "install app CHART").await.unwrap();
-    ok(rig.controller.patch(DEPLOYMENT, "web", held()).await);
-    let (output, elapsed) = timed(helm(&rig, &format!("uninstall app --wait={strategy}"))).await;
-    let subject = format!("deadlined: uninstall of release {}", rig.named("app"));
-    assert_says(&output.unwrap_err(), &[&subject, "5s budget", FINALIZER]);
-    assert!(elapsed >= BUDGET, "{elapsed:?}");
+    let uninstall = format!("uninstall app --wait={strategy} --debug");
+    for _ in 0..20 {
+        helm(&rig, "install app CHART").await.unwrap();
+        ok(rig.controller.patch(DEPLOYMENT, "web", held()).await);
+        let (output, elapsed) = timed(helm(&rig, &uninstall)).await;
+        // On a busy machine, with or without a proxy, Helm's watcher may take objects that it has
+        // not looked at yet for deleted. Then there is no wait to cut.
+        if output.as_ref().is_ok_and(|it| it.contains("desiredStatus=NotFound resourceCount=0")) {
+            rig.controller.remove_finalizers(DEPLOYMENT, "web").await;
+            continue;
+        }
+        let subject = format!("deadlined: uninstall of release {}", rig.named("app"));
+        assert_says(&output.unwrap_err(), &[&subject, "5s budget", FINALIZER]);
+        assert!(elapsed >= BUDGET, "{elapsed:?}");
+        return;
+    }
+    panic!("Helm never waited");
 }
 
 /// Runs Helm while the controller works.
