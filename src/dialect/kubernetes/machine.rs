@@ -12,12 +12,21 @@ const INSTANCES: &str = "virtualmachineinstances";
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     pub wanted: Option<Power>,
-    /// The instance that a restart replaces.
-    pub replaces: Option<String>,
+    pub replaces: Replaces,
     /// The uid of the last instance seen.
     pub instance: Option<String>,
     /// Whether the client reads the instance, and so judges by that and not by the VM.
     reads_instance: bool,
+}
+
+/// The instance that has to go before a step is done.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Replaces {
+    #[default]
+    Nothing,
+    Instance(String),
+    /// A restart by a client that had not read the instance.
+    Unseen,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +56,7 @@ impl Power {
 }
 
 impl Machine {
-    pub fn wanting(wanted: Option<Power>, replaces: Option<String>) -> Self {
+    pub fn wanting(wanted: Option<Power>, replaces: Replaces) -> Self {
         Self { wanted, replaces, ..Self::default() }
     }
 
@@ -80,9 +89,16 @@ impl Machine {
         if self.wanted == Some(Power::Off) {
             return unfinished("the instance has not stopped");
         }
-        if self.replaces.as_ref() == Some(uid) {
+        if matches!(&self.replaces, Replaces::Instance(old) if old == uid) {
             return unfinished("the old instance has not stopped");
         }
-        kinds::row(GROUP, INSTANCES).judge(instance)
+        let sighting = kinds::row(GROUP, INSTANCES).judge(instance);
+        match (sighting.progress, &self.replaces) {
+            (Progress::Succeeded, Replaces::Unseen) => {
+                let instance = Digest::PUBLIC.with(&[uid.as_bytes()]);
+                Sighting::new(Progress::Perhaps(instance), "an instance runs, maybe the old one")
+            }
+            _ => sighting,
+        }
     }
 }

@@ -230,13 +230,17 @@ fn a_restart_is_over_only_when_a_new_instance_runs() {
         json!({ "kind": "VirtualMachineInstance", "metadata": { "name": "a", "uid": uid }, "status": status })
     };
     let poll = get(TERRAFORM, &format!("/apis/{base}/virtualmachineinstances/a"));
-    for (uid, expected) in [("new", None), ("old", Some(60))] {
+    for (looks, uid, expected) in
+        [(true, "new", None), (true, "old", Some(60)), (false, "old", Some(60))]
+    {
         let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
         bench.call(
             from(TERRAFORM, "PUT", &format!("/apis/{base}/virtualmachines/a"), &vm),
             &answer(200, &vm),
         );
-        bench.call(poll.clone(), &answer(200, &instance("old")));
+        if looks {
+            bench.call(poll.clone(), &answer(200, &instance("old")));
+        }
         let restart = format!("/apis/subresources.{base}/virtualmachines/a/restart");
         bench.call(from(TERRAFORM, "PUT", &restart, &json!({})), &reply(202, ""));
         assert_eq!(

@@ -8,7 +8,7 @@ use super::address::{Address, parameter};
 use super::client::Client;
 use super::goal::{Aim, Goal};
 use super::kinds::Ending;
-use super::machine::{Machine, Power};
+use super::machine::{Machine, Power, Replaces};
 use super::object::{self, Object};
 use super::{CREATE, DELETE, RESTART, SCALE, START, STOP, UPDATE, protobuf};
 use crate::dialect::mutation::{Change, Mutation, Tracked};
@@ -180,10 +180,13 @@ impl Write {
             machine.lock().instance.clone()
         };
         match self.intent.action {
-            START => Machine::wanting(Some(Power::On), None),
-            RESTART => Machine::wanting(Some(Power::On), running()),
-            STOP => Machine::wanting(Some(Power::Off), None),
-            _ => Machine::wanting(vm.and_then(Power::asked_by), None),
+            START => Machine::wanting(Some(Power::On), Replaces::Nothing),
+            RESTART => Machine::wanting(
+                Some(Power::On),
+                running().map_or(Replaces::Unseen, Replaces::Instance),
+            ),
+            STOP => Machine::wanting(Some(Power::Off), Replaces::Nothing),
+            _ => Machine::wanting(vm.and_then(Power::asked_by), Replaces::Nothing),
         }
     }
 }
