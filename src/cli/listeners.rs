@@ -82,7 +82,8 @@ impl Listeners {
             .upstreams
             .iter()
             .any(|upstream| matches!(upstream.tls, ListenerTls::Issued { .. }));
-        let authority = issues.then(|| Authority::open(&self.directory)).transpose()?;
+        let open = || Authority::open(&self.directory)?.export(config.ca_export.as_deref());
+        let authority = issues.then(open).transpose()?;
         let trust = authority.as_ref().map(|authority| {
             let bundle = authority
                 .write_trust_bundle()
@@ -232,7 +233,7 @@ impl Plan {
 }
 
 pub async fn bind(address: SocketAddr, what: &str, setting: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
+    super::activation::listen(address).await.map_err(|error| {
         let remedy = match error.kind() {
             ErrorKind::AddrInUse => "stop the program that has it, or choose another port",
             ErrorKind::PermissionDenied => "choose a port above 1023",

@@ -1,10 +1,14 @@
 //! The commands, and the wiring of everything else.
 
+mod activation;
 mod banner;
 mod check;
+mod health;
 mod keeper;
 mod kubeconfig;
 mod listeners;
+mod manual;
+mod notify;
 mod ops;
 mod place;
 mod reload;
@@ -35,6 +39,12 @@ enum Command {
     Suggest(place::Place),
     /// Write a kubeconfig that points clients at the proxy, with a secret of its own.
     Kubeconfig(kubeconfig::Kubeconfig),
+    /// Ask a running proxy whether it is well, and fail if it is not.
+    Health(health::Health),
+    /// Write the manual pages.
+    Man(manual::Man),
+    /// Print a shell's completion script.
+    Completions(manual::Completions),
 }
 
 pub fn main() -> anyhow::Result<ExitCode> {
@@ -44,6 +54,9 @@ pub fn main() -> anyhow::Result<ExitCode> {
         Command::Ops(ops) => ops.run(),
         Command::Suggest(place) => suggest::run(&place),
         Command::Kubeconfig(kubeconfig) => kubeconfig.run(),
+        Command::Health(health) => health.run(),
+        Command::Man(man) => man.run(),
+        Command::Completions(completions) => completions.run(),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,13 +5,14 @@ use std::io::Write;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::Server;
 use super::reload::{self, Reloader};
 use super::settings::Settings;
+use super::{Server, activation, notify};
 use crate::config::Config;
 use crate::telemetry;
 
 pub fn run(settings: Settings) -> anyhow::Result<()> {
+    activation::adopt()?;
     let (reloader, config) = Reloader::new(settings)?;
     telemetry::start_log(config.log_format);
     // One thread carries more requests than any of these APIs can answer, and spends no CPU on
@@ -28,21 +29,25 @@ async fn serve(mut reloader: Reloader, config: Config) -> anyhow::Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
     let mut stop = async || tokio::select! { _ = term.recv() => (), _ = interrupt.recv() => () };
-    let mut server = Server::start(config).await?;
+    let mut server = Server::start(activation::check(config)?).await?;
     std::io::stdout().write_all(server.banner().as_bytes())?;
+    notify::ready();
+    tokio::spawn(notify::watchdog());
     loop {
         tokio::select! {
             () = stop() => break,
             _ = hangup.recv() => {
+                notify::reloading();
                 reloader.ask();
                 sleep(reload::SETTLE).await;
             }
             () = sleep(reload::INTERVAL) => {}
         }
         if let Some(config) = reloader.look() {
-            server.reload(config).await;
+            notify::reloaded(server.reload(config.and_then(activation::check)).await);
         }
     }
+    notify::stopping();
     tokio::select! { () = server.drain() => (), () = stop() => () }
     server.flush().await;
     Ok(())

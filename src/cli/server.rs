@@ -64,7 +64,7 @@ impl Server {
     }
 
     /// Applies all of a new config or, if it cannot, none of it.
-    pub async fn reload(&mut self, config: anyhow::Result<Config>) {
+    pub async fn reload(&mut self, config: anyhow::Result<Config>) -> Result<(), String> {
         let result = async {
             let config = config?;
             let plan = self.listeners.prepare(&config).await?;
@@ -77,7 +77,8 @@ impl Server {
             anyhow::Ok(())
         };
         let result = result.await.map_err(|error| format!("{error:#}"));
-        self.proxy.telemetry.reloaded(result);
+        self.proxy.telemetry.reloaded(result.clone());
+        result
     }
 
     /// Where the upstream of this name listens.

@@ -63,6 +63,10 @@ pub struct Settings {
     #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
+    /// Copy the CA certificate, and never its key, to this directory for other users to read.
+    #[arg(long, env = "DEADLINED_CA_EXPORT", value_name = "DIR")]
+    ca_export: Option<PathBuf>,
+
     /// Whether to cut waits, or only to report which would be cut [default: enforce].
     #[arg(long, env = "DEADLINED_MODE")]
     mode: Option<Mode>,
@@ -85,6 +89,7 @@ impl Settings {
         };
         config.admin = self.admin.map_or(config.admin, |Admin(address)| address);
         config.state_dir = self.state_dir.clone().or(config.state_dir);
+        config.ca_export = self.ca_export.clone().or(config.ca_export);
         config.budgets.mode = self.mode.unwrap_or(config.budgets.mode);
         config.log_format = self.log_format.unwrap_or(config.log_format);
         Ok(config)

@@ -31,6 +31,8 @@ pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCAL
 pub struct Config {
     /// `None` leaves it to [`Config::state_dir`].
     pub state_dir: Option<PathBuf>,
+    /// Where other users can read the CA certificate.
+    pub ca_export: Option<PathBuf>,
     pub admin: Option<SocketAddr>,
     pub log_format: LogFormat,
     pub id_headers: Vec<HeaderName>,
@@ -68,6 +70,7 @@ pub struct Error {
 #[serde(deny_unknown_fields)]
 struct File {
     state_dir: Option<PathBuf>,
+    ca_export: Option<PathBuf>,
     admin: Option<Parsed<Admin>>,
     mode: Option<Mode>,
     log_format: Option<LogFormat>,
@@ -90,6 +93,7 @@ impl Config {
     pub fn new(budgets: Budgets) -> Self {
         Self {
             state_dir: None,
+            ca_export: None,
             admin: Some(DEFAULT_ADMIN),
             log_format: LogFormat::default(),
             id_headers: vec![HeaderName::from_static("x-operation-id")],
@@ -114,6 +118,7 @@ impl Config {
         let (budgets, rule_patterns) = file.budgets.unwrap_or_default().resolve()?;
         let mut config = Self { rule_patterns, ..Self::new(budgets) };
         config.state_dir = file.state_dir.map(|path| resolve_path(base, &path));
+        config.ca_export = file.ca_export.map(|path| resolve_path(base, &path));
         config.admin = file.admin.map_or(config.admin, |Parsed(Admin(address))| address);
         config.budgets.mode = file.mode.unwrap_or_default();
         config.access_log = file.access_log.unwrap_or(false);
@@ -146,6 +151,11 @@ impl Config {
     /// The other files that it was read from or that are read with it.
     pub fn files(&self) -> Vec<PathBuf> {
         self.upstreams.iter().flat_map(UpstreamConfig::files).collect()
+    }
+
+    /// Everywhere that it listens.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.upstreams.iter().map(|upstream| upstream.listen).chain(self.admin).collect()
     }
 
     fn check_addresses(&self) -> Result<(), Error> {

@@ -11,18 +11,21 @@ use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 use time::{Duration, OffsetDateTime};
 
-use super::{Error, read_certificates, server_config};
+use super::{Error, export, read_certificates, server_config};
 use crate::state::{Readers, StateDir};
 
 const CA_LIFETIME: Duration = Duration::days(3650);
 /// Apple's platforms refuse a server certificate that lasts more than 825 days.
 const LEAF_LIFETIME: Duration = Duration::days(820);
-const CA_FILE: &str = "ca.pem";
-const KEY_FILE: &str = "ca-key.pem";
+pub(super) const CA_FILE: &str = "ca.pem";
+pub(super) const KEY_FILE: &str = "ca-key.pem";
+pub(super) const BUNDLE_FILE: &str = "trust.pem";
+pub(super) const NAME_PREFIX: &str = "deadlined CA ";
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: CertificateDer<'static>,
+    /// Where clients read the certificate.
     directory: StateDir,
 }
 
@@ -48,6 +51,16 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(params, key), certificate, directory: directory.clone() })
     }
 
+    /// Copies the certificate to a directory that anyone may read, if one is given. From then on
+    /// the files for clients are those in that directory.
+    pub fn export(mut self, to: Option<&Path>) -> Result<Self, Error> {
+        if let Some(to) = to {
+            let written = export::write(to, &self.directory.path(KEY_FILE), &self.ca_pem());
+            self.directory = written.map_err(|why| Error::Export { path: to.to_owned(), why })?;
+        }
+        Ok(self)
+    }
+
     pub fn ca_file(&self) -> PathBuf {
         self.directory.path(CA_FILE)
     }
@@ -62,7 +75,7 @@ impl Authority {
         let mut roots = rustls_native_certs::load_native_certs().certs;
         roots.retain(|root| *root != self.certificate);
         roots.push(self.certificate.clone());
-        Ok(self.directory.write("trust.pem", &encode(&roots), Readers::Everyone)?)
+        Ok(self.directory.write(BUNDLE_FILE, &encode(&roots), Readers::Everyone)?)
     }
 
     /// A listener's TLS, with a new certificate for these host names and addresses.
@@ -100,7 +113,7 @@ fn ca_params(key: &KeyPair) -> CertificateParams {
 /// Unique, because a trust store that holds two CAs of one name may try only the first.
 fn common_name(key: &KeyPair) -> String {
     let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key.der_bytes());
-    format!("deadlined CA {}", hex::encode(&hash.as_ref()[..6]))
+    format!("{NAME_PREFIX}{}", hex::encode(&hash.as_ref()[..6]))
 }
 
 fn valid_for(params: &mut CertificateParams, lifetime: Duration) {

@@ -1,6 +1,7 @@
 //! Certificates: the proxy's own CA, its listeners', and the check of an upstream's.
 
 mod authority;
+mod export;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -18,6 +19,8 @@ pub use self::verify::{Fingerprint, Trust, client_config, explain};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("cannot export the CA certificate to {}: {why}; choose another directory with ca_export or --ca-export", path.display())]
+    Export { path: PathBuf, why: std::io::Error },
     #[error("cannot read {what} from {}: {why}", path.display())]
     Read { what: &'static str, path: PathBuf, why: String },
     #[error(transparent)]

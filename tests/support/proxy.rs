@@ -14,6 +14,7 @@ use super::check::{eventually, secs};
 use super::client::Client;
 
 const LOG_FILE: &str = "stderr.log";
+const SHOWN_LINES: usize = 60;
 const ADMIN_LINE: &str = "# admin: listening on ";
 
 /// The binary, cut off from the developer's own settings and state.
@@ -23,7 +24,16 @@ pub fn command(dir: &Path) -> Command {
     command
 }
 
-/// A running `deadlined serve`, killed on drop. A failing test prints its log.
+pub fn whole_config(config: &str) -> String {
+    format!("state_dir: state\nadmin: 127.0.0.1:0\nlog_format: json\n{config}")
+}
+
+fn spawn(dir: &Path, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Child {
+    let log = File::options().create(true).append(true).open(dir.join(LOG_FILE)).unwrap();
+    prepare(command(dir).arg("serve")).stdout(Stdio::piped()).stderr(log).spawn().unwrap()
+}
+
+/// A running `deadlined serve`, killed on drop. A failing test prints the end of its log.
 pub struct Proxy {
     child: Child,
     dir: TempDir,
@@ -34,24 +44,36 @@ impl Proxy {
     /// Serves `config`, to which the state directory, admin address and JSON logs are added.
     pub async fn start(config: &str) -> Self {
         let dir = TempDir::new().unwrap();
-        let config = format!("state_dir: state\nadmin: 127.0.0.1:0\nlog_format: json\n{config}");
-        fs::write(dir.path().join("deadlined.yaml"), config).unwrap();
+        fs::write(dir.path().join("deadlined.yaml"), whole_config(config)).unwrap();
         Self::serve(dir, |serve| serve.args(["--config", "deadlined.yaml"])).await
     }
 
     /// Runs `serve` in `dir` with the arguments and variables that `prepare` adds.
     pub async fn serve(dir: TempDir, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let log = File::create(dir.path().join(LOG_FILE)).unwrap();
-        let mut command = command(dir.path());
-        let child = prepare(command.arg("serve")).stdout(Stdio::piped()).stderr(log).spawn();
-        let mut proxy = Self { child: child.unwrap(), dir, banner: String::new() };
-        let mut lines = BufReader::new(proxy.child.stdout.as_mut().unwrap()).lines();
-        while !proxy.banner.contains(ADMIN_LINE) {
-            let line = tokio::time::timeout(secs(30), lines.next_line()).await;
-            let line = line.expect("serve starts in time").unwrap().expect("serve keeps running");
-            proxy.banner += &(line + "\n");
-        }
+        let child = spawn(dir.path(), prepare);
+        let mut proxy = Self { child, dir, banner: String::new() };
+        proxy.read_banner().await;
         proxy
+    }
+
+    /// Ends the process as `kill -9` does.
+    pub async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+    }
+
+    /// Serves `deadlined.yaml` again, on new ports, after the process has ended. The log goes on.
+    pub async fn start_again(&mut self) {
+        self.child = spawn(self.dir.path(), |serve| serve.args(["--config", "deadlined.yaml"]));
+        self.read_banner().await;
+    }
+
+    /// Overwrites the config in place, with the same additions as [`Proxy::start`].
+    pub fn rewrite(&self, config: &str) {
+        fs::write(self.dir.path().join("deadlined.yaml"), whole_config(config)).unwrap();
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id().expect("serve is running")
     }
 
     /// What `serve` printed on stdout.
@@ -66,8 +88,16 @@ impl Proxy {
 
     /// Sends SIGTERM and waits for the exit.
     pub async fn terminate(&mut self) -> ExitStatus {
-        let kill = format!("kill -TERM {}", self.child.id().expect("serve is running"));
+        self.signal("TERM").await;
+        self.exit().await
+    }
+
+    pub async fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.pid());
         assert!(Command::new("/bin/sh").args(["-c", &kill]).status().await.unwrap().success());
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
         tokio::time::timeout(secs(30), self.child.wait()).await.expect("serve exits").unwrap()
     }
 
@@ -138,10 +168,20 @@ impl Proxy {
     /// The most memory that the process has held, in bytes.
     #[cfg(target_os = "linux")]
     pub fn peak_memory(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap()));
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()));
         let status = status.unwrap();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+    }
+
+    async fn read_banner(&mut self) {
+        self.banner.clear();
+        let mut lines = BufReader::new(self.child.stdout.as_mut().unwrap()).lines();
+        while !self.banner.contains(ADMIN_LINE) {
+            let line = tokio::time::timeout(secs(30), lines.next_line()).await;
+            let line = line.expect("serve starts in time").unwrap().expect("serve keeps running");
+            self.banner += &(line + "\n");
+        }
     }
 
     fn announced(&self, prefix: &str) -> &str {
@@ -153,7 +193,9 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- log of deadlined ---\n{}", self.log());
+            let log = self.log();
+            let from = log.rmatch_indices('\n').nth(SHOWN_LINES).map_or(0, |(at, _)| at + 1);
+            eprintln!("--- log of deadlined ---\n{}", &log[from..]);
         }
     }
 }

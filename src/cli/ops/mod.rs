@@ -116,7 +116,7 @@ impl Ops {
     }
 }
 
-async fn ask(admin: SocketAddr, request: Request<String>) -> anyhow::Result<String> {
+pub async fn ask(admin: SocketAddr, request: Request<String>) -> anyhow::Result<String> {
     let tcp = TcpStream::connect(admin).await;
     let tcp =
         tcp.with_context(|| format!("no proxy answers at {admin}; give its --config or --admin"))?;
