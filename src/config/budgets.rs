@@ -70,6 +70,7 @@ impl Section {
             create: self.create.map(|Parsed(budget)| budget),
             update: self.update.map(|Parsed(budget)| budget),
             delete: self.delete.map(|Parsed(budget)| budget),
+            chosen_read: self.read.as_ref().map(|Parsed(Span(read))| *read),
             read: or(self.read, defaults.read),
             grace: or(self.grace, defaults.grace),
             outage: or(self.outage, defaults.outage),

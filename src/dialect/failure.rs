@@ -100,6 +100,17 @@ impl Failure {
         Self::new(Cause::Silence, format!("{what} {limit}")).last_fault(fault).about(summary)
     }
 
+    /// For a limit that is certain to be passed, so that there is no point in waiting for it.
+    pub fn foreseen(
+        cause: Cause,
+        limit: Limit,
+        summary: Option<Summary>,
+        request: &Request,
+    ) -> Self {
+        let what = subject(summary.as_ref(), request);
+        Self::new(cause, format!("{what} would have {limit}")).about(summary)
+    }
+
     pub fn fault(fault: &Fault, summary: Option<Summary>, request: &Request) -> Self {
         let what = subject(summary.as_ref(), request);
         Self::new(Cause::Upstream(fault.kind), format!("{what} failed: {fault}")).about(summary)
@@ -141,21 +152,32 @@ fn subject(summary: Option<&Summary>, request: &Request) -> String {
 }
 
 /// Hyphenates each phrase, in any case, so that a person can read it and no client matches it.
-fn defuse(message: String, phrases: &[&str]) -> String {
-    let lower = message.to_ascii_lowercase();
-    let mut chars: Vec<char> = message.chars().collect();
-    for phrase in phrases.iter().map(|phrase| phrase.to_ascii_lowercase()) {
-        for start in (0..lower.len()).filter(|&start| lower[start..].starts_with(&phrase)) {
-            let separators = chars[start..start + phrase.len()]
-                .iter_mut()
-                .filter(|c| !c.is_ascii_alphanumeric());
-            separators.for_each(|c| *c = '-');
+/// A phrase of one word is broken before its last capital: `Not-Found`.
+fn defuse(mut message: String, phrases: &[&str]) -> String {
+    for phrase in phrases {
+        let (lower, wanted) = (message.to_ascii_lowercase(), phrase.to_ascii_lowercase());
+        for start in (0..lower.len()).rev().filter(|&start| lower[start..].starts_with(&wanted)) {
+            let mut separators =
+                phrase.match_indices(|c: char| !c.is_ascii_alphanumeric()).peekable();
+            if separators.peek().is_none() {
+                let capital = phrase.rfind(|c: char| c.is_ascii_uppercase());
+                message.insert(start + capital.unwrap_or(0).max(1), '-');
+            }
+            separators.for_each(|(at, _)| message.replace_range(start + at..=start + at, "-"));
         }
     }
-    chars.into_iter().collect()
+    message
 }
 
 impl Cause {
+    /// For APIs whose errors have a code. No client knows these, so none retries on them.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Cut | Self::CutAgain | Self::Refused | Self::Silence => "OperationBudgetExceeded",
+            Self::Upstream(_) | Self::Overloaded | Self::Invalid => "DeadlinedProxyError",
+        }
+    }
+
     /// The `error` of a `Proxy-Status` header (RFC 9209).
     pub fn proxy_status(self) -> &'static str {
         match self {

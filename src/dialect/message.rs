@@ -47,6 +47,11 @@ impl Request {
         self.header(USER_AGENT)
     }
 
+    /// The first word of the user agent, such as `aws-cli/2.17.0`.
+    pub fn product(&self) -> &str {
+        self.user_agent().split(' ').next().unwrap_or_default()
+    }
+
     pub fn is_read(&self) -> bool {
         matches!(self.head.method, Method::GET | Method::HEAD | Method::OPTIONS)
     }

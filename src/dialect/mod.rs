@@ -6,6 +6,7 @@
 
 mod exchange;
 mod failure;
+mod jwt;
 mod lapsing;
 mod message;
 pub mod mutation;
@@ -14,6 +15,8 @@ pub mod poll;
 #[cfg(test)]
 mod testing;
 
+mod azure;
+mod ec2;
 mod http;
 mod kubernetes;
 mod proxmox;
@@ -33,7 +36,8 @@ pub use self::options::{Options, Switch};
 use crate::engine::{Action, OperationId, Program};
 
 /// Every dialect. A new API is a folder and a line here.
-pub static PROFILES: &[&Profile] = &[&proxmox::PROFILE, &kubernetes::PROFILE, &http::PROFILE];
+pub static PROFILES: &[&Profile] =
+    &[&proxmox::PROFILE, &kubernetes::PROFILE, &ec2::PROFILE, &azure::PROFILE, &http::PROFILE];
 
 pub trait Dialect: Send + Sync {
     /// Who the request claims to be. `None` where the upstream would not check the claim.
@@ -46,6 +50,11 @@ pub trait Dialect: Send + Sync {
     /// An id that the API carries outside HTTP's headers, if `id_headers` lists its name.
     fn operation_id(&self, _request: &Request, _id_headers: &[HeaderName]) -> Option<OperationId> {
         None
+    }
+
+    /// Whether the request's signature covers this header, so that it must be sent as it came.
+    fn is_signed(&self, _request: &Request, _header: &HeaderName) -> bool {
+        false
     }
 
     /// Whether the request's body is needed to tell what the request is.

@@ -22,6 +22,11 @@ pub trait Change: Send + 'static {
 
     /// The upstream took the credential and answered, for better or worse.
     fn accepted(&mut self, mutation: &Mutation, reply: &Reply, cx: &mut Context<'_>);
+
+    /// May add to the error that the client is about to get, or put one in place of the reply.
+    fn last_word(&mut self, next: Next, _mutation: &Mutation, _cx: &Context<'_>) -> Next {
+        next
+    }
 }
 
 /// A mutation whose reply is read.
@@ -154,11 +159,13 @@ impl<C: Change> Exchange for Tracked<C> {
         if cx.standing(reply) == Standing::Accepted {
             self.change.accepted(&self.mutation, reply, cx);
         }
-        self.mutation.reply(reply, cx)
+        let next = self.mutation.reply(reply, cx);
+        self.change.last_word(next, &self.mutation, cx)
     }
 
     fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
-        self.mutation.fault(fault, cx)
+        let next = self.mutation.fault(fault, cx);
+        self.change.last_word(next, &self.mutation, cx)
     }
 
     fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
@@ -166,7 +173,8 @@ impl<C: Change> Exchange for Tracked<C> {
     }
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {
-        self.mutation.timer(cx)
+        let next = self.mutation.timer(cx);
+        self.change.last_word(next, &self.mutation, cx)
     }
 
     fn outlives_client(&self) -> bool {

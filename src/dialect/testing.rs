@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Context, Dialect, Errand, Exchange, Next, Options, Profile, Reply, Request, Transit};
 use crate::config::Config;
-use crate::engine::{Digest, Engine, Labels, Scope, Visit};
+use crate::engine::{Budgets, Digest, Engine, Labels, Mode, Scope, Visit};
 
 pub struct Bench {
     pub engine: Engine,
@@ -40,6 +40,12 @@ pub fn reply(status: u16, body: impl Into<Bytes>) -> Reply {
     Reply { head, body: Some(body.into()) }
 }
 
+impl Open {
+    pub fn mark_sent(&mut self, now: Instant) {
+        self.transit.sent.get_or_insert(now);
+    }
+}
+
 impl Bench {
     /// `budgets` is that block of a config file.
     pub fn new(profile: &'static Profile, budgets: &str) -> Self {
@@ -56,6 +62,12 @@ impl Bench {
             profile,
             dialect: (profile.build)(),
         }
+    }
+
+    pub fn observing(profile: &'static Profile, budgets: &str) -> Self {
+        let bench = Self::new(profile, budgets);
+        let budgets = Budgets { mode: Mode::Observe, ..bench.engine.budgets().clone() };
+        Self { engine: Engine::new(budgets, 1), ..bench }
     }
 
     pub fn sleep(&mut self, seconds: u64) {
@@ -95,7 +107,7 @@ impl Bench {
     }
 
     pub fn answer(&mut self, open: &mut Open, reply: &Reply) -> Next {
-        open.transit.sent.get_or_insert(self.now);
+        open.mark_sent(self.now);
         self.tell(open, |exchange, cx| {
             cx.accept_if_answered(reply);
             exchange.reply(reply, cx)

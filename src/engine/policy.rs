@@ -18,6 +18,8 @@ pub struct Budgets {
     pub delete: Option<Budget>,
     /// For a request outside any operation to be answered, and the least that a mutation gets.
     pub read: Duration,
+    /// The same, if the user set it.
+    pub chosen_read: Option<Duration>,
     /// For a poll to be answered past its deadline.
     pub grace: Duration,
     /// For the upstream to come back while a poll is being retried.
@@ -99,6 +101,7 @@ impl Budgets {
             update: None,
             delete: None,
             read: Duration::from_secs(5 * 60),
+            chosen_read: None,
             grace: Duration::from_secs(3),
             outage: Duration::from_secs(60),
             max: Duration::from_secs(24 * 3600),

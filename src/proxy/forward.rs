@@ -247,8 +247,14 @@ impl Sending {
         let mut head = self.request.head.clone();
         head.uri = origin.target(target);
         head.version = Version::HTTP_11;
-        head.headers.insert(HOST, origin.host_header().clone());
-        if self.intake == Intake::Inspect {
+        let is_signed = |header| {
+            self.upstream.dialect.is_signed(&self.request, &header)
+                && self.request.head.headers.contains_key(header)
+        };
+        if !is_signed(HOST) {
+            head.headers.insert(HOST, origin.host_header().clone());
+        }
+        if self.intake == Intake::Inspect && !is_signed(ACCEPT_ENCODING) {
             head.headers.remove(ACCEPT_ENCODING);
         }
         if let Some(operation) = &self.operation {

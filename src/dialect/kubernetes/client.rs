@@ -2,13 +2,11 @@
 
 use std::time::Instant;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::AUTHORIZATION;
 use parking_lot::Mutex;
 
 use crate::dialect::lapsing::Lapsing;
-use crate::dialect::{Cause, Context, Credentials, Failure, Request};
+use crate::dialect::{Cause, Context, Credentials, Failure, Request, jwt};
 use crate::engine::{Digest, FORGET_AFTER, Program};
 
 /// The clients that need something of their own.
@@ -59,27 +57,13 @@ pub fn program(request: &Request) -> Program<'_> {
     session(request).map_or(Program::Named(request.user_agent()), Program::Process)
 }
 
-/// A JWT is renewed, so its issuer and subject are the identity. Any other token is its own.
 pub fn credentials(request: &Request) -> Option<Credentials<'_>> {
     let credential = request.head.headers.get(AUTHORIZATION)?.as_bytes();
-    let mut identity = subject(credential).map_or(credential.into(), std::borrow::Cow::Owned);
+    let mut identity = jwt::identity(credential);
     if let Some(user) = request.head.headers.get("impersonate-user") {
         identity.to_mut().extend([b"\n", user.as_bytes()].concat());
     }
     Some(Credentials { identity, credential })
-}
-
-fn subject(credential: &[u8]) -> Option<Vec<u8>> {
-    #[derive(serde::Deserialize)]
-    struct Claims {
-        iss: String,
-        sub: String,
-    }
-
-    let mut parts = credential.strip_prefix(b"Bearer eyJ")?.split(|&byte| byte == b'.');
-    let claims = URL_SAFE_NO_PAD.decode(parts.nth(1)?).ok()?;
-    let Claims { iss, sub } = serde_json::from_slice(&claims).ok()?;
-    Some(format!("{iss}\n{sub}").into())
 }
 
 fn session(request: &Request) -> Option<&str> {

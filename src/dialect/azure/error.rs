@@ -1,0 +1,31 @@
+//! The reply that stops each of azurerm's pollers, and any other call.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+
+use crate::dialect::Cause;
+
+/// Text that callers search an error for, and then drop a resource from state or send it again.
+pub const PHRASES: &[&str] = &[
+    "NotFound",
+    "not found",
+    "does not exist",
+    "already exists",
+    "AnotherOperationInProgress",
+    "RetryableError",
+    "try again",
+    "connection reset",
+];
+
+/// Clients retry 408, 424, 429 and 5xx. A 404 is "gone" to one poller and "not yet" to another, and
+/// a 200 that says `Failed` is "still there" to the third.
+pub fn reply(cause: Cause, message: &str) -> Response<Bytes> {
+    let body = serde_json::json!({ "error": { "code": cause.code(), "message": message } });
+    let mut response = Response::new(body.to_string().into());
+    *response.status_mut() = StatusCode::BAD_REQUEST;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json; charset=utf-8"));
+    response
+}
