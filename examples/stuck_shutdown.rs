@@ -8,6 +8,7 @@ mod support {
     pub mod client;
     pub mod pve;
     pub mod replay;
+    pub mod tunnel;
     pub mod wire;
 }
 

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use anyhow::Context;
+
 use super::wiring;
 
 #[derive(clap::Args)]
@@ -23,6 +25,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> anyhow::Result<()> {
         let config = wiring::load(&self.config)?;
+        config.check_reachable().with_context(|| self.config.display().to_string())?;
         let wired = config.upstreams.iter().map(wiring::wire).collect::<Result<Vec<_>, _>>()?;
         let mut out = std::io::stdout().lock();
 
@@ -46,10 +49,16 @@ impl Check {
         )?;
         for (upstream, wired) in config.upstreams.iter().zip(&wired) {
             let (kind, origin) = (wired.profile.kind, wired.origins());
+            let place =
+                upstream.listen.map_or("in tunnels".into(), |listen| format!("on {listen}"));
+            writeln!(out, "{}: {kind} {place}, in front of {origin}", upstream.name)?;
+        }
+        if let Some(connect) = &config.connect {
             writeln!(
                 out,
-                "{}: {kind} on {}, in front of {origin}",
-                upstream.name, upstream.listen
+                "connect: on {}; pass-throughs: {}",
+                connect.listen,
+                connect.pass_through.len()
             )?;
         }
         if self.connect {

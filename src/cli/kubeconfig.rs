@@ -54,14 +54,10 @@ impl Kubeconfig {
             (None, [only]) => *only,
             (None, _) => bail!("choose one with --upstream: {}", names.join(", ")),
         };
-        ensure!(
-            self.server.is_some() || upstream.listen.port() != 0,
-            "its port is chosen at start: give --server"
-        );
-        let url =
-            self.server.map_or(format!("https://{}", wiring::reachable(upstream.listen)), |url| {
-                url.to_string()
-            });
+        let listen = upstream.listen.filter(|listen| listen.port() != 0);
+        let own = listen.map(|listen| format!("https://{}", wiring::reachable(listen)));
+        let url = self.server.map(|url| url.to_string()).or(own);
+        let url = url.context("its port is chosen at start: give --server")?;
 
         let directory = StateDir::open(config.state_dir()?)?;
         let issued = matches!(upstream.tls, ListenerTls::Issued { .. });

@@ -11,10 +11,11 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::wiring::{self, Wired};
-use super::{banner, kubeconfig};
+use super::{banner, gateway, kubeconfig};
 use crate::config::{Config, ListenerTls, UpstreamConfig};
 use crate::dialect::{Endpoint, Variable};
 use crate::identity::Issuer;
+use crate::proxy::gateway::Gateway;
 use crate::proxy::{self, Current, Lender, Parts, Proxy, Settings, Upstream};
 use crate::state::{Readers, StateDir};
 use crate::tls::Authority;
@@ -26,12 +27,18 @@ pub struct Listeners {
     proxy: Arc<Proxy>,
     directory: StateDir,
     open: Vec<Listening>,
+    gateway: Option<gateway::Listening>,
+    upstreams: Vec<Arc<Upstream>>,
+    notices: Vec<Notice>,
     trust: Option<Trust>,
 }
 
 /// A config that is ready to be put in force.
 pub struct Plan {
     entries: Vec<Entry>,
+    gateway: Option<gateway::Plan>,
+    upstreams: Vec<Arc<Upstream>>,
+    notices: Vec<Notice>,
     trust: Option<Trust>,
 }
 
@@ -55,7 +62,6 @@ struct Listening {
     address: SocketAddr,
     current: Current,
     stop: CancellationToken,
-    notice: Notice,
 }
 
 struct Entry {
@@ -64,24 +70,30 @@ struct Entry {
     /// `None` if it keeps the listener that has its address.
     socket: Option<TcpListener>,
     upstream: Arc<Upstream>,
-    notice: Notice,
 }
 
 impl Listeners {
     pub fn new(proxy: Arc<Proxy>, directory: StateDir) -> Self {
-        Self { proxy, directory, open: Vec::new(), trust: None }
+        Self {
+            proxy,
+            directory,
+            open: Vec::new(),
+            gateway: None,
+            upstreams: Vec::new(),
+            notices: Vec::new(),
+            trust: None,
+        }
     }
 
     pub async fn prepare(&self, config: &Config) -> anyhow::Result<Plan> {
+        config.check_reachable()?;
         let wired = config.upstreams.iter().map(wiring::wire).collect::<Result<Vec<_>, _>>()?;
         let mut sockets = Vec::new();
         for upstream in &config.upstreams {
             sockets.push(self.socket(upstream).await?);
         }
-        let issues = config
-            .upstreams
-            .iter()
-            .any(|upstream| matches!(upstream.tls, ListenerTls::Issued { .. }));
+        let issues = config.connect.is_some()
+            || config.upstreams.iter().any(|it| matches!(it.tls, ListenerTls::Issued { .. }));
         let open = || Authority::open(&self.directory)?.export(config.ca_export.as_deref());
         let authority = issues.then(open).transpose()?;
         let trust = authority.as_ref().map(|authority| {
@@ -98,85 +110,119 @@ impl Listeners {
             access_log: config.access_log,
             max_connections: affordable(config.max_connections),
         };
-        let mut entries = Vec::new();
-        for ((upstream, wired), (address, socket)) in
-            config.upstreams.iter().zip(wired).zip(sockets)
-        {
-            let (parts, notice) = self.build(upstream, wired, address, authority.as_ref())?;
+        let (mut entries, mut upstreams, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+        for ((upstream, wired), socket) in config.upstreams.iter().zip(wired).zip(sockets) {
+            let address = socket.as_ref().map(|(address, _)| *address);
+            let (parts, mut notice) = self.build(upstream, wired, address, authority.as_ref())?;
+            notice
+                .variables
+                .extend(trust.iter().flat_map(|it| parts.dialect.trust_variables(&it.bundle)));
             let built = Arc::new(Upstream::new(self.proxy.clone(), settings.clone(), parts));
-            entries.push(Entry {
-                listen: upstream.listen,
-                address,
-                socket,
-                upstream: built,
-                notice,
-            });
+            if let Some((listen, (address, socket))) = upstream.listen.zip(socket) {
+                entries.push(Entry { listen, address, socket, upstream: built.clone() });
+            }
+            upstreams.push(built);
+            notices.push(notice);
         }
-        Ok(Plan { entries, trust })
+        let mut gateway = None;
+        if let Some((mut connect, authority)) = config.connect.clone().zip(authority) {
+            connect
+                .pass_through
+                .extend(entries.iter().flat_map(|it| gateway::own_listener(it.address)));
+            let doors = gateway::doors(&config.upstreams, &upstreams, &authority)?;
+            let routes =
+                Gateway::new(self.proxy.clone(), settings.max_connections, connect.clone(), doors);
+            let plan = gateway::Plan::new(self.gateway.as_ref(), connect.listen, routes).await?;
+            notices.push(plan.notice());
+            gateway = Some(plan);
+        }
+        Ok(Plan { entries, gateway, upstreams, notices, trust })
     }
 
     /// A listener that is no longer wanted takes no more requests, and finishes those that it has.
     pub fn commit(&mut self, plan: Plan) {
         let mut old = std::mem::take(&mut self.open);
-        for Entry { listen, address, socket, upstream, notice } in plan.entries {
+        for Entry { listen, address, socket, upstream } in plan.entries {
             let kept =
                 old.iter().position(|open| open.address == address).map(|at| old.swap_remove(at));
             let (current, stop) = kept.map_or_else(
                 || (Arc::new(ArcSwap::new(upstream.clone())), self.proxy.shutdown.child_token()),
                 |kept| (kept.current, kept.stop),
             );
-            current.store(upstream.clone());
+            current.store(upstream);
             if let Some(socket) = socket {
                 tokio::spawn(proxy::serve(current.clone(), socket, stop.clone()));
             }
-            // So that a wrong address or certificate is reported before the first job fails.
+            self.open.push(Listening { listen, address, current, stop });
+        }
+        old.iter().for_each(|listening| listening.stop.cancel());
+        let old = self.gateway.take();
+        self.gateway = plan.gateway.and_then(|plan| plan.commit(old, &self.proxy));
+        // So that a wrong address or certificate is reported before the first job fails.
+        for upstream in plan.upstreams.clone() {
             tokio::spawn(async move {
                 if let Err(fault) = upstream.probe().await {
                     tracing::warn!(upstream = &*upstream.name, error = %fault, "upstream cannot be used");
                 }
             });
-            self.open.push(Listening { listen, address, current, stop, notice });
         }
-        old.iter().for_each(|listening| listening.stop.cancel());
-        self.trust = plan.trust;
+        (self.upstreams, self.notices, self.trust) = (plan.upstreams, plan.notices, plan.trust);
     }
 
     pub fn address(&self, name: &str) -> Option<SocketAddr> {
-        self.open.iter().find(|open| *open.notice.name == *name).map(|open| open.address)
+        self.open.iter().find(|open| *open.current.load().name == *name).map(|open| open.address)
     }
 
     pub fn banner(&self) -> String {
-        banner::text(
-            &self.open.iter().map(|open| &open.notice).collect::<Vec<_>>(),
-            self.trust.as_ref(),
-        )
+        banner::text(&self.notices.iter().collect::<Vec<_>>(), self.trust.as_ref())
     }
 
     async fn socket(
         &self,
         upstream: &UpstreamConfig,
-    ) -> anyhow::Result<(SocketAddr, Option<TcpListener>)> {
-        let same = |open: &&Listening| match upstream.listen.port() {
-            0 => open.listen == upstream.listen && open.notice.name == upstream.name,
-            _ => open.address == upstream.listen,
+    ) -> anyhow::Result<Option<(SocketAddr, Option<TcpListener>)>> {
+        let Some(listen) = upstream.listen else { return Ok(None) };
+        let same = |open: &&Listening| match listen.port() {
+            0 => open.listen == listen && open.current.load().name == upstream.name,
+            _ => open.address == listen,
         };
         if let Some(open) = self.open.iter().find(same) {
-            return Ok((open.address, None));
+            return Ok(Some((open.address, None)));
         }
-        let socket =
-            bind(upstream.listen, &format!("upstream `{}`", upstream.name), "listen").await?;
-        Ok((socket.local_addr()?, Some(socket)))
+        let socket = bind(listen, &format!("upstream `{}`", upstream.name), "listen").await?;
+        Ok(Some((socket.local_addr()?, Some(socket))))
     }
 
     fn build(
         &self,
         config: &UpstreamConfig,
         wired: Wired,
-        address: SocketAddr,
+        address: Option<SocketAddr>,
         authority: Option<&Authority>,
     ) -> anyhow::Result<(Parts, Notice)> {
-        let (origins, reachable) = (wired.origins(), wiring::reachable(address));
+        let origins = wired.origins();
         let Wired { profile, options, connectors, own_tls } = wired;
+        let earlier = self
+            .upstreams
+            .iter()
+            .find(|it| it.name == config.name && it.profile.kind == profile.kind);
+        let dialect = earlier.map_or_else(profile.build, |earlier| earlier.dialect.clone());
+        let name = config.name.clone();
+        let parts = Parts {
+            name: name.clone(),
+            profile,
+            dialect,
+            options,
+            connectors,
+            lender: None,
+            tls: None,
+        };
+        let Some(address) = address else {
+            let description = format!("in tunnels to {origins}");
+            return Ok((parts, Notice { name, description, variables: Vec::new() }));
+        };
+
+        let reachable = wiring::reachable(address);
         let host = reachable.ip().to_string();
         let (tls, authority) = match (&config.tls, authority) {
             (ListenerTls::Issued { names }, Some(authority)) => {
@@ -202,16 +248,13 @@ impl Listeners {
                 &text,
                 Readers::Owner,
             )?);
-            lender = Some(Lender::new(lending.identity.clone(), issuer, connectors.clone()));
+            lender = Some(Lender::new(lending.identity.clone(), issuer, parts.connectors.clone()));
         }
 
-        let mut earlier = self.open.iter().map(|open| open.current.load_full());
-        let earlier = earlier.find(|it| it.name == config.name && it.profile.kind == profile.kind);
-        let dialect = earlier.map_or_else(profile.build, |earlier| earlier.dialect.clone());
         let notice = Notice {
-            name: config.name.clone(),
+            name,
             description: format!("listening on {scheme}://{address}, in front of {origins}"),
-            variables: dialect.variables(&Endpoint {
+            variables: parts.dialect.variables(&Endpoint {
                 url: &url,
                 host: &host,
                 port: address.port(),
@@ -219,16 +262,13 @@ impl Listeners {
                 client_file: client_file.as_deref(),
             }),
         };
-        Ok((
-            Parts { name: config.name.clone(), profile, dialect, options, connectors, lender, tls },
-            notice,
-        ))
+        Ok((Parts { lender, tls, ..parts }, notice))
     }
 }
 
 impl Plan {
     pub fn upstreams(&self) -> Vec<Arc<Upstream>> {
-        self.entries.iter().map(|entry| entry.upstream.clone()).collect()
+        self.upstreams.clone()
     }
 }
 

@@ -3,6 +3,8 @@
 mod activation;
 mod banner;
 mod check;
+mod clouds;
+mod gateway;
 mod health;
 mod keeper;
 mod kubeconfig;

@@ -1,21 +1,27 @@
 //! A config from a file, or from flags and their variables.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::builder::BoolishValueParser;
 
+use super::clouds::{self, Region};
 use super::wiring;
-use crate::config::{Address, Admin, Config, Located, LogFormat, UpstreamConfig, kubeconfig};
+use crate::config::{
+    Address, Admin, Config, ConnectConfig, Located, LogFormat, Pattern, Tunnel, UpstreamConfig,
+    kubeconfig,
+};
 use crate::engine::{Budget, Budgets, Mode};
 use crate::tls::{Fingerprint, Trust};
+
+const DEFAULT_CONNECT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
 
 #[derive(clap::Args)]
 pub struct Settings {
     /// The config file, in place of --budget and the upstream's flags.
     #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
-    #[arg(conflicts_with_all = ["budget", "proxmox", "vsphere", "kubeconfig", "listen", "ca_file", "fingerprint", "insecure"])]
+    #[arg(conflicts_with_all = ["budget", "proxmox", "vsphere", "kubeconfig", "ec2", "azure", "connect", "pass_through", "open_tunnel", "listen", "ca_file", "fingerprint", "insecure"])]
     config: Option<PathBuf>,
 
     /// How long a whole operation may take, such as 10m.
@@ -38,6 +44,26 @@ pub struct Settings {
     /// The kubeconfig's context [default: its current one].
     #[arg(long, env = "DEADLINED_CONTEXT", value_name = "NAME", requires = "kubeconfig")]
     context: Option<String>,
+
+    /// Open tunnels to the cluster too. A client that pins its CA or has a certificate then fails.
+    #[arg(long, env = "DEADLINED_OPEN_TUNNEL", value_parser = BoolishValueParser::new(), requires = "kubeconfig")]
+    open_tunnel: bool,
+
+    /// Amazon EC2 in this region, through HTTPS_PROXY. May be repeated.
+    #[arg(long, env = "DEADLINED_EC2", value_name = "REGION", value_delimiter = ',')]
+    ec2: Vec<Region>,
+
+    /// Azure Resource Manager, through HTTPS_PROXY.
+    #[arg(long, env = "DEADLINED_AZURE", value_parser = BoolishValueParser::new())]
+    azure: bool,
+
+    /// Where to listen for clients that use HTTPS_PROXY [default: 127.0.0.1:3128, if a flag needs it].
+    #[arg(long, env = "DEADLINED_CONNECT", value_name = "IP:PORT")]
+    connect: Option<Address>,
+
+    /// Let tunnels to HOST, HOST:PORT or *.DOMAIN pass unopened. May be repeated.
+    #[arg(long, env = "DEADLINED_PASS_THROUGH", value_name = "HOST", value_delimiter = ',')]
+    pass_through: Vec<Pattern>,
 
     /// Where to listen for clients [default: 127.0.0.1, port 8006 for Proxmox, 8443 for vSphere, 6443 for Kubernetes].
     #[arg(long, env = "DEADLINED_LISTEN", value_name = "IP:PORT")]
@@ -102,7 +128,7 @@ impl Settings {
         let trust = Trust::choose(self.ca_file.clone(), self.fingerprint.clone(), self.insecure)
             .context("keep only one of --ca-file, --fingerprint and --insecure")?;
         let listen = |port| {
-            self.listen.map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address)
+            Some(self.listen.map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address))
         };
         for (name, kind, port, url) in
             [("pve", "proxmox", 8006, &self.proxmox), ("vsphere", "vsphere", 8443, &self.vsphere)]
@@ -125,19 +151,26 @@ impl Settings {
         if let Some(path) = &self.kubeconfig {
             let selected = kubeconfig::load(&std::path::absolute(path)?, self.context.as_deref())
                 .map_err(|why| anyhow!(why))?;
-            config.upstreams.push(UpstreamConfig::from_kubeconfig(
-                "cluster",
-                listen(6443),
-                selected,
-            ));
+            let cluster = UpstreamConfig::from_kubeconfig("cluster", listen(6443), selected);
+            let tunnel = if self.open_tunnel { Tunnel::Open } else { cluster.tunnel };
+            config.upstreams.push(UpstreamConfig { tunnel, ..cluster });
         }
         ensure!(
-            !config.upstreams.is_empty(),
-            "there is nothing to proxy: give --proxmox, --vsphere or --kubeconfig"
-        );
-        ensure!(
             self.listen.is_none() || config.upstreams.len() == 1,
-            "--listen is for one upstream: use --config for more"
+            "--listen is for one upstream: use --config for more, and --connect for --ec2 and --azure"
+        );
+        let clouds = clouds::upstreams(&self.ec2, self.azure)?;
+        let implied = !clouds.is_empty() || !self.pass_through.is_empty() || self.open_tunnel;
+        let connect =
+            self.connect.map(|Address(address)| address).or(implied.then_some(DEFAULT_CONNECT));
+        config.connect = connect.map(|listen| ConnectConfig {
+            pass_through: self.pass_through.clone(),
+            ..ConnectConfig::new(listen)
+        });
+        config.upstreams.extend(clouds);
+        ensure!(
+            !config.upstreams.is_empty(),
+            "there is nothing to proxy: give --proxmox, --vsphere, --kubeconfig, --ec2 or --azure"
         );
         Ok(config)
     }

@@ -1,6 +1,7 @@
 //! The config file, read and checked.
 
 mod budgets;
+mod connect;
 pub mod kubeconfig;
 mod origin;
 mod scalar;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use http::HeaderName;
 use serde::Deserialize;
 
+pub use self::connect::{ConnectConfig, Destination, Pattern, Tunnel};
 pub use self::origin::Origin;
 use self::scalar::Parsed;
 pub use self::scalar::{Address, Admin};
@@ -34,6 +36,7 @@ pub struct Config {
     /// Where other users can read the CA certificate.
     pub ca_export: Option<PathBuf>,
     pub admin: Option<SocketAddr>,
+    pub connect: Option<ConnectConfig>,
     pub log_format: LogFormat,
     pub id_headers: Vec<HeaderName>,
     pub access_log: bool,
@@ -72,6 +75,7 @@ struct File {
     state_dir: Option<PathBuf>,
     ca_export: Option<PathBuf>,
     admin: Option<Parsed<Admin>>,
+    connect: Option<ConnectConfig>,
     mode: Option<Mode>,
     log_format: Option<LogFormat>,
     id_headers: Option<Vec<Parsed<HeaderName>>>,
@@ -95,6 +99,7 @@ impl Config {
             state_dir: None,
             ca_export: None,
             admin: Some(DEFAULT_ADMIN),
+            connect: None,
             log_format: LogFormat::default(),
             id_headers: vec![HeaderName::from_static("x-operation-id")],
             access_log: false,
@@ -120,6 +125,7 @@ impl Config {
         config.state_dir = file.state_dir.map(|path| resolve_path(base, &path));
         config.ca_export = file.ca_export.map(|path| resolve_path(base, &path));
         config.admin = file.admin.map_or(config.admin, |Parsed(Admin(address))| address);
+        config.connect = file.connect;
         config.budgets.mode = file.mode.unwrap_or_default();
         config.access_log = file.access_log.unwrap_or(false);
         let limits = file.limits.unwrap_or_default();
@@ -141,6 +147,7 @@ impl Config {
             ));
         }
         config.check_addresses()?;
+        config.check_tunnels()?;
         Ok(config)
     }
 
@@ -155,20 +162,61 @@ impl Config {
 
     /// Everywhere that it listens.
     pub fn addresses(&self) -> Vec<SocketAddr> {
-        self.upstreams.iter().map(|upstream| upstream.listen).chain(self.admin).collect()
+        let own = self.admin.into_iter().chain(self.connect.as_ref().map(|it| it.listen));
+        self.upstreams.iter().filter_map(|upstream| upstream.listen).chain(own).collect()
+    }
+
+    /// Whether clients have a way to each upstream. Not part of `parse`, as `run` adds one.
+    pub fn check_reachable(&self) -> Result<(), Error> {
+        let tunnelled =
+            |upstream: &UpstreamConfig| self.connect.is_some() && upstream.tunnel == Tunnel::Open;
+        let Some(upstream) = self.upstreams.iter().find(|it| it.listen.is_none() && !tunnelled(it))
+        else {
+            return Ok(());
+        };
+        let other =
+            if self.connect.is_some() { "`tunnel: open`" } else { "the config a `connect`" };
+        let message =
+            format!("no request can reach `{}`: give it a `listen`, or {other}", upstream.name);
+        Err(Error::new(upstream.kind.line, message))
     }
 
     fn check_addresses(&self) -> Result<(), Error> {
-        let mut taken: Vec<_> = self.admin.iter().map(|&address| (address, "admin")).collect();
-        for upstream in self.upstreams.iter().filter(|upstream| upstream.listen.port() != 0) {
-            let (name, listen) = (&*upstream.name, upstream.listen);
-            if let Some((_, owner)) = taken.iter().find(|(address, _)| *address == listen) {
+        let own = [(self.admin, "admin"), (self.connect.as_ref().map(|it| it.listen), "connect")];
+        let own = own.into_iter().map(|(address, name)| (address, name, None));
+        let upstreams = self.upstreams.iter().map(|it| (it.listen, &*it.name, it.kind.line));
+        let mut taken = BTreeMap::new();
+        for (listen, name, line) in own.chain(upstreams) {
+            if let Some(listen) = listen.filter(|listen| listen.port() != 0)
+                && let Some(owner) = taken.insert(listen, name)
+            {
                 let message = format!(
                     "`{name}` and `{owner}` both listen on {listen}: give each a port of its own"
                 );
-                return Err(Error::new(upstream.kind.line, message));
+                return Err(Error::new(line, message));
             }
-            taken.push((listen, name));
+        }
+        Ok(())
+    }
+
+    /// A request in a tunnel says no more of its upstream than the URL.
+    fn check_tunnels(&self) -> Result<(), Error> {
+        let mut taken = BTreeMap::new();
+        let opened = |it: &&UpstreamConfig| self.connect.is_some() && it.tunnel == Tunnel::Open;
+        for upstream in self.upstreams.iter().filter(opened) {
+            for url in [&upstream.url].into_iter().chain(&upstream.fallbacks) {
+                let key =
+                    format!("{}{}", url.destination(), url.uri().path().trim_end_matches('/'));
+                if let Some(owner) =
+                    taken.insert(key, &upstream.name).filter(|it| **it != upstream.name)
+                {
+                    let message = format!(
+                        "a tunnel to {url} could be for `{owner}` or `{}`: give one `tunnel: pass`",
+                        upstream.name
+                    );
+                    return Err(Error::new(upstream.kind.line, message));
+                }
+            }
         }
         Ok(())
     }

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri};
 
+use super::Destination;
+
 /// A scheme, a host and a port, and a path that goes before every request's.
 #[derive(Clone, Debug)]
 pub struct Origin {
@@ -27,6 +29,15 @@ impl Origin {
     /// An IPv6 address keeps its brackets.
     pub fn host(&self) -> &str {
         self.uri.host().unwrap_or_default()
+    }
+
+    pub fn destination(&self) -> Destination {
+        Destination::new(self.host(), port(&self.uri))
+    }
+
+    /// The port that a `Host` with none means.
+    pub fn default_port(&self) -> u16 {
+        default_port(&self.uri)
     }
 
     pub fn host_header(&self) -> &HeaderValue {
@@ -52,13 +63,22 @@ impl Origin {
         let same = uri.scheme() == self.uri.scheme()
             && uri.host()?.eq_ignore_ascii_case(self.host())
             && port(uri) == port(&self.uri);
-        let target = uri.path_and_query()?.as_str().strip_prefix(&self.prefix)?;
-        (same && target.starts_with('/')).then(|| target.parse().ok())?
+        self.strip_path(uri.path_and_query().filter(|_| same)?)
+    }
+
+    /// The same, whatever the scheme, host and port.
+    pub fn strip_path(&self, target: &PathAndQuery) -> Option<PathAndQuery> {
+        let rest = target.as_str().strip_prefix(&self.prefix)?;
+        rest.starts_with('/').then(|| rest.parse().ok())?
     }
 }
 
 fn port(uri: &Uri) -> u16 {
-    uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })
+    uri.port_u16().unwrap_or(default_port(uri))
+}
+
+fn default_port(uri: &Uri) -> u16 {
+    if uri.scheme_str() == Some("https") { 443 } else { 80 }
 }
 
 /// The errors do not repeat the text, which may hold a password.

@@ -54,6 +54,18 @@ fn a_mistake_gets_its_line_and_its_remedy() {
         ("tls: off", "kind: http", "line 14: duplicate"),
         ("127.0.0.1:8006", "8006", "line 11: `8006` is not an IP address and a port"),
         ("127.0.0.1:8006", "127.0.0.1:9780", "`pve` and `admin` both listen"),
+        ("state_dir: state", "connect: 127.0.0.1:8006", "`pve` and `connect` both listen"),
+        ("state_dir: state", "connect: 3128", "line 1: "),
+        (
+            "state_dir: state",
+            "connect: { listen: '[::1]:1', pass_through: ['*'] }",
+            "line 1: write a pass-through",
+        ),
+        (
+            "state_dir: state",
+            "connect: { listen: '[::1]:1', pass_thru: [a] }",
+            "did you mean `pass_through`?",
+        ),
         ("https://pve", "pve", "line 12: write the url as https://"),
         ("https://pve", "https://root:hunter2@pve", "line 12: the url must not hold a user"),
         ("  default: 30m\n", "", "`budgets.default` is missing"),
@@ -64,4 +76,19 @@ fn a_mistake_gets_its_line_and_its_remedy() {
         let error = Config::parse(CLEAN.replace(good, bad), "").unwrap_err().to_string();
         assert!(error.contains(expected) && !error.contains("hunter2"), "{bad}: {error}");
     }
+}
+
+#[test]
+fn each_upstream_needs_one_way_in() {
+    let check = |connect: &str, upstreams: &str| {
+        let text = format!("{connect}\nbudgets: {{ default: 1m }}\nupstreams: {{ {upstreams} }}");
+        let checked = Config::parse(text, "").and_then(|config| config.check_reachable());
+        checked.err().map_or(String::new(), |error| error.to_string())
+    };
+    let (connect, a) = ("connect: 127.0.0.1:3128", "a: { kind: http, url: 'https://h' }");
+    assert_eq!(check(connect, &format!("{a}, b: {{ kind: http, url: 'https://h/b' }}")), "");
+    assert!(check("", a).contains("give it a `listen`, or the config a `connect`"));
+    assert!(check(connect, &a.replace("http,", "kubernetes,")).contains("or `tunnel: open`"));
+    let twice = format!("{a}, b: {{ kind: http, url: 'https://H:443/' }}");
+    assert!(check(connect, &twice).contains("could be for `a` or `b`"));
 }

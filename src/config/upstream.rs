@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 use super::kubeconfig::{self, Lending, Selected};
 use super::scalar::{Address, OneOrMany, Parsed};
 use super::yaml::Spanned;
-use super::{Error, Located, Origin, resolve_path};
+use super::{Error, Located, Origin, Tunnel, resolve_path};
 use crate::tls::{Fingerprint, Trust};
 
 const KUBERNETES: &str = "kubernetes";
@@ -23,7 +23,9 @@ pub struct UpstreamConfig {
     pub name: Arc<str>,
     /// The dialect.
     pub kind: Located<String>,
-    pub listen: SocketAddr,
+    /// `None` if only tunnels reach it.
+    pub listen: Option<SocketAddr>,
+    pub tunnel: Tunnel,
     pub url: Origin,
     /// The rest of its list of URLs.
     pub fallbacks: Vec<Origin>,
@@ -54,7 +56,8 @@ pub enum ListenerTls {
 #[serde(deny_unknown_fields)]
 pub struct Section {
     kind: Spanned<String>,
-    listen: Parsed<Address>,
+    listen: Option<Parsed<Address>>,
+    tunnel: Option<Tunnel>,
     url: Option<OneOrMany<Origin>>,
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
@@ -91,7 +94,8 @@ pub fn resolve(
         let Located { value: on, line } = on.into();
         (Located { value: name, line }, on)
     });
-    let (kind, listen) = (Located::from(section.kind), section.listen.0.0);
+    let (kind, listen) =
+        (Located::from(section.kind), section.listen.map(|Parsed(Address(listen))| listen));
     let upstream = match (section.url, section.kubeconfig) {
         (Some(_), None) if section.context.is_some() => {
             return Err(invalid("`context` needs a `kubeconfig`"));
@@ -118,6 +122,9 @@ pub fn resolve(
                 "without TLS, Kubernetes clients send no token: remove `tls: off`",
             ));
         }
+        (None, Some(_)) if listen.is_none() => {
+            return Err(invalid("a `kubeconfig` lends its identity on a listener: add `listen`"));
+        }
         (None, Some(path)) => {
             let selected = kubeconfig::load(&resolve_path(base, &path), section.context.as_deref());
             UpstreamConfig::from_kubeconfig(name, listen, selected.map_err(|why| invalid(&why))?)
@@ -125,14 +132,18 @@ pub fn resolve(
         _ => return Err(invalid("give it either a `url` or, for Kubernetes, a `kubeconfig`")),
     };
     let server_name = section.server_name.or(upstream.server_name);
-    Ok(UpstreamConfig { server_name, tls, options: options.collect(), ..upstream })
+    let tunnel = section.tunnel.unwrap_or(upstream.tunnel);
+    Ok(UpstreamConfig { server_name, tls, tunnel, options: options.collect(), ..upstream })
 }
 
 impl UpstreamConfig {
     /// Everything else at its default.
-    pub fn new(name: &str, kind: Located<String>, listen: SocketAddr, url: Origin) -> Self {
+    pub fn new(name: &str, kind: Located<String>, listen: Option<SocketAddr>, url: Origin) -> Self {
+        // A cluster's clients pin its CA, or have a certificate that cannot cross an opened tunnel.
+        let tunnel = if kind.value == KUBERNETES { Tunnel::Pass } else { Tunnel::Open };
         Self {
             name: name.into(),
+            tunnel,
             kind,
             listen,
             url,
@@ -157,7 +168,7 @@ impl UpstreamConfig {
         files
     }
 
-    pub fn from_kubeconfig(name: &str, listen: SocketAddr, selected: Selected) -> Self {
+    pub fn from_kubeconfig(name: &str, listen: Option<SocketAddr>, selected: Selected) -> Self {
         let Selected { url, trust, server_name, lending } = selected;
         let kind = Located { value: KUBERNETES.into(), line: None };
         Self { trust, server_name, lending: Some(lending), ..Self::new(name, kind, listen, url) }

@@ -80,6 +80,11 @@ pub trait Dialect: Send + Sync {
     fn variables(&self, _endpoint: &Endpoint<'_>) -> Vec<Variable> {
         Vec::new()
     }
+
+    /// What its clients need, beside the usual variables, to trust the CAs in `bundle`.
+    fn trust_variables(&self, _bundle: &Path) -> Vec<Variable> {
+        Vec::new()
+    }
 }
 
 /// The fixed facts of an API.

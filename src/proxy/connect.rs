@@ -8,7 +8,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -17,22 +16,19 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::AbortHandle;
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
-use tower::ServiceExt;
 
 use super::body::Body;
+use super::egress;
 use crate::config::Origin;
 use crate::dialect::{Fault, FaultKind};
 use crate::tls;
 
 /// For the name look-up, TCP and TLS together.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// With three probes, a peer that has vanished is noticed within 30 s, even during a long poll.
-const KEEPALIVE: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(5));
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Connector {
     origin: Origin,
-    tcp: HttpConnector,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
@@ -49,13 +45,7 @@ struct ReadFirst<T>(T);
 impl Connector {
     /// `tls` is required for an `https` origin.
     pub fn new(origin: Origin, tls: Option<(Arc<ClientConfig>, ServerName<'static>)>) -> Self {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(KEEPALIVE.0));
-        tcp.set_keepalive_interval(Some(KEEPALIVE.1));
-        tcp.set_keepalive_retries(Some(3));
-        Self { origin, tcp, tls: tls.map(|(config, name)| (config.into(), name)) }
+        Self { origin, tls: tls.map(|(config, name)| (config.into(), name)) }
     }
 
     /// The same, for connections that show `certificate`.
@@ -77,8 +67,7 @@ impl Connector {
     }
 
     async fn handshake(&self) -> Result<Connection, Fault> {
-        let tcp = self.tcp.clone().oneshot(self.origin.uri().clone()).await;
-        let tcp = tcp.map_err(|error| self.unreachable(root_cause(&error)))?.into_inner();
+        let tcp = egress::dial(self.origin.uri()).await.map_err(|why| self.unreachable(why))?;
         let stream = match &self.tls {
             Some((tls, name)) => Either::Left(
                 tls.connect(name.clone(), tcp).await.map_err(|error| self.tls_fault(&error))?,

@@ -43,12 +43,12 @@ fn parse<T>(
     read(first.as_bytes()).map(Some).map_err(|why| malformed(name, &why))
 }
 
-fn id(value: &[u8]) -> Result<OperationId, String> {
+pub fn id(value: &[u8]) -> Result<OperationId, String> {
     OperationId::parse(value)
         .ok_or_else(|| format!("use 1 to {} printable ASCII characters", OperationId::MAX_LENGTH))
 }
 
-fn budget(value: &[u8]) -> Result<Duration, String> {
+pub fn budget(value: &[u8]) -> Result<Duration, String> {
     let mut text = String::from_utf8_lossy(value).into_owned();
     if !value.is_empty() && value.iter().all(u8::is_ascii_digit) {
         text.push('s');

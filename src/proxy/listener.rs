@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use hyper::server::conn::{http1, http2};
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -14,8 +15,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use super::Upstream;
-use super::pipeline::{self, Client, Scheme};
+use super::gateway::Opened;
+use super::pipeline::{self, Client, Scheme, Way};
+use super::{Proxy, Upstream};
 use crate::telemetry::OpenConnection;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,16 +38,49 @@ const TOLD_WITHIN: Duration = Duration::from_secs(5);
 /// The upstream that a listener serves now. A reload replaces it, for open connections too.
 pub type Current = Arc<ArcSwap<Upstream>>;
 
+/// One connection. It counts towards the limit for as long as this lasts.
+pub(super) struct Visitor {
+    pub peer: SocketAddr,
+    /// Whether it was within the limit.
+    pub admitted: bool,
+    pub shutdown: CancellationToken,
+    _open: OpenConnection,
+}
+
+/// How a connection finds its upstream.
+pub(super) enum Entrance {
+    Listener(Current),
+    Tunnel(Opened),
+}
+
 /// Serves one upstream's clients until `stop`. Their requests in flight go on after that.
 pub async fn serve(current: Current, listener: TcpListener, stop: CancellationToken) {
     let proxy = current.load().proxy.clone();
-    accept(listener, &stop, |tcp, peer| {
-        let (open, limit) = (proxy.telemetry.connection(), current.load().settings.max_connections);
+    let limit = || current.load().settings.max_connections;
+    admit(&proxy, listener, &stop, limit, |tcp, visitor| {
+        converse(Either::Left(tcp), Entrance::Listener(current.clone()), visitor)
+    })
+    .await;
+}
+
+/// Gives each connection a task of its own, as far as the limit allows.
+pub(super) async fn admit<F: Future<Output = ()> + Send + 'static>(
+    proxy: &Proxy,
+    listener: TcpListener,
+    stop: &CancellationToken,
+    limit: impl Fn() -> usize,
+    connection: impl Fn(TcpStream, Visitor) -> F,
+) {
+    accept(listener, stop, |tcp, peer| {
+        let (open, limit) = (proxy.telemetry.connection(), limit());
         let admitted = open.count() <= limit;
         if open.count() > limit + TOLD {
             return proxy.telemetry.limit_refusal("connections");
         }
-        let served = connection(current.clone(), (tcp, peer), admitted, stop.child_token(), open);
+        // Fails only if the client has already gone.
+        let _ = tcp.set_nodelay(true);
+        let served =
+            connection(tcp, Visitor { peer, admitted, shutdown: stop.child_token(), _open: open });
         if admitted {
             proxy.tasks.spawn(served);
         } else {
@@ -73,23 +108,24 @@ pub async fn accept(
     }
 }
 
-async fn connection(
-    current: Current,
-    (tcp, peer): (TcpStream, SocketAddr),
-    admitted: bool,
-    shutdown: CancellationToken,
-    _open: OpenConnection,
+/// Serves the requests of one connection, or of one opened tunnel.
+pub(super) async fn converse(
+    tcp: Either<TcpStream, TokioIo<Upgraded>>,
+    entrance: Entrance,
+    visitor: Visitor,
 ) {
-    // Fails only if the client has already gone.
-    let _ = tcp.set_nodelay(true);
-    let tls = current.load().tls.clone();
+    let Visitor { peer, admitted, ref shutdown, .. } = visitor;
+    let (name, tls) = match &entrance {
+        Entrance::Listener(current) => (current.load().name.clone(), current.load().tls.clone()),
+        Entrance::Tunnel(opened) => (opened.upstream().name.clone(), opened.tls()),
+    };
     let (stream, scheme) = match tls {
         None => (Either::Right(tcp), Scheme::Http),
         Some(tls) => match Box::pin(timeout(HANDSHAKE_TIMEOUT, tls.accept(tcp))).await {
             Ok(Ok(stream)) => (Either::Left(stream), Scheme::Https),
             Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
                 let advice = "clients must use https and trust the proxy's CA";
-                return tracing::warn!(upstream = &*current.load().name, %peer, %error, advice, "TLS handshake failed");
+                return tracing::warn!(upstream = &*name, %peer, %error, advice, "TLS handshake failed");
             }
             // A port check, or a client that left.
             _ => return,
@@ -97,9 +133,13 @@ async fn connection(
     };
     let http2 =
         matches!(&stream, Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"));
-    let client = Client { scheme, admitted };
-    let service = TowerToHyperService::new(tower::service_fn(move |request| {
-        Box::pin(pipeline::handle(current.load_full(), client, request))
+    let entrance = Arc::new(entrance);
+    let service = TowerToHyperService::new(tower::service_fn(move |mut request| {
+        let (upstream, way) = match &*entrance {
+            Entrance::Listener(current) => (current.load_full(), Way::Listener(scheme)),
+            Entrance::Tunnel(opened) => opened.enter(&mut request),
+        };
+        Box::pin(pipeline::handle(upstream, Client { way, admitted }, request))
     }));
     let io = TokioIo::new(stream);
     if http2 {
@@ -115,26 +155,34 @@ async fn connection(
         return Box::pin(drive(shutdown, connection, |connection| connection.graceful_shutdown()))
             .await;
     }
-    let connection = http1::Builder::new()
+    let connection = http1().keep_alive(admitted).serve_connection(io, service);
+    drive(shutdown, connection.with_upgrades(), |connection| connection.graceful_shutdown()).await;
+}
+
+pub(super) fn http1() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_header_size(MAX_HEADER_SIZE as usize)
-        .keep_alive(admitted)
         .preserve_header_case(true)
         .title_case_headers(true)
-        .auto_date_header(false)
-        .serve_connection(io, service);
-    drive(shutdown, connection.with_upgrades(), |connection| connection.graceful_shutdown()).await;
+        .auto_date_header(false);
+    builder
 }
 
 /// Runs a connection to its end, which `wind_down` hastens at shutdown. Its error is the client's
 /// leaving, or has been logged with its request.
-async fn drive<C: Future>(shutdown: CancellationToken, connection: C, wind_down: fn(Pin<&mut C>)) {
+pub(super) async fn drive<C: Future>(
+    shutdown: &CancellationToken,
+    connection: C,
+    wind_down: fn(Pin<&mut C>),
+) {
     let mut connection = pin!(connection);
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = shutdown.cancelled_owned() => wind_down(connection.as_mut()),
+        () = shutdown.cancelled() => wind_down(connection.as_mut()),
     }
     connection.await;
 }

@@ -4,8 +4,10 @@
 mod body;
 mod call;
 mod connect;
+mod egress;
 mod follow;
 mod forward;
+pub mod gateway;
 mod headers;
 mod lend;
 mod listener;

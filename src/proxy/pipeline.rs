@@ -18,24 +18,31 @@ use super::forward::INSPECT_LIMIT;
 use super::pool::Route;
 use super::{Upstream, headers, now, redirect};
 use crate::dialect::{Cause, Failure, Intake, Request};
-use crate::engine::Stamp;
+use crate::engine::{Labels, Stamp};
 
 /// The call ended with no reply to give. hyper closes the connection.
 #[derive(Debug, thiserror::Error)]
 #[error("the request was abandoned")]
 pub struct Abandoned;
 
-/// How the client reached the proxy.
 #[derive(Clone, Copy)]
 pub enum Scheme {
     Http,
     Https,
 }
 
+/// How a request reached the proxy.
+pub enum Way {
+    Listener(Scheme),
+    /// With the run that the tunnel names, if any.
+    Tunnel(Labels),
+    /// Through a tunnel that it may not use, for this reason.
+    Astray(String),
+}
+
 /// What is known of a client's connection.
-#[derive(Clone, Copy)]
 pub struct Client {
-    pub scheme: Scheme,
+    pub way: Way,
     /// Whether it was within the limit on connections.
     pub admitted: bool,
 }
@@ -65,7 +72,7 @@ pub async fn handle(
 
 async fn respond(
     upstream: &Arc<Upstream>,
-    Client { scheme, admitted }: Client,
+    Client { way, admitted }: Client,
     request: http::Request<Incoming>,
 ) -> Result<Response<Either<Body, Stream>>, Abandoned> {
     let (mut head, incoming) = request.into_parts();
@@ -85,7 +92,7 @@ async fn respond(
         return Ok(render(upstream, &request, &failure, None).map(Either::Left));
     }
 
-    let labels = match headers::labels(&request.head.headers, &upstream.settings.id_headers) {
+    let labels = match labels(upstream, &way, &request) {
         Ok(labels) => take_in(upstream, &mut request, &mut body).await.map(|()| labels),
         Err(failure) => Err(failure),
     };
@@ -110,7 +117,7 @@ async fn respond(
     .ok_or(Abandoned)?;
 
     let deliver =
-        |head, route, body| Response::from_parts(deliver(route, scheme, &request, head), body);
+        |head, route, body| Response::from_parts(deliver(route, &way, &request, head), body);
     let mut response = match ending {
         Ending::Answered(answer) => {
             if let Some((tunnel, client)) = answer.tunnel.zip(upgrade) {
@@ -141,6 +148,22 @@ async fn respond(
     Ok(response)
 }
 
+/// A run that the request's own headers name wins over its tunnel's.
+fn labels(upstream: &Upstream, way: &Way, request: &Request) -> Result<Labels, Failure> {
+    let own = headers::labels(&request.head.headers, &upstream.settings.id_headers)?;
+    match way {
+        Way::Tunnel(tunnel) if own.run.is_none() => {
+            Ok(Labels { run: tunnel.run.clone(), run_budget: tunnel.run_budget, ..own })
+        }
+        Way::Astray(why) => Err(invalid(request, why)),
+        _ => Ok(own),
+    }
+}
+
+fn invalid(request: &Request, why: &str) -> Failure {
+    Failure::new(Cause::Invalid, format!("{} was not sent: {why}", request.describe()))
+}
+
 /// Reads the body if the dialect needs it, or if the upstream needs its length.
 async fn take_in(
     upstream: &Upstream,
@@ -153,9 +176,6 @@ async fn take_in(
     if !body.is_end_stream() && !unframed && upstream.dialect.intake(request) == Intake::Stream {
         return Ok(());
     }
-    let invalid = |why: String| {
-        Failure::new(Cause::Invalid, format!("{} was not sent: {why}", request.describe()))
-    };
     match body.inspect(INSPECT_LIMIT).await {
         Ok(Some(whole)) if unframed => {
             request.set_body(whole.clone());
@@ -163,13 +183,19 @@ async fn take_in(
         }
         Ok(None) if unframed => {
             let limit = INSPECT_LIMIT >> 20;
-            return Err(invalid(format!(
-                "this API takes no chunked body; above {limit} MiB, send a Content-Length"
-            )));
+            return Err(invalid(
+                request,
+                &format!(
+                    "this API takes no chunked body; above {limit} MiB, send a Content-Length"
+                ),
+            ));
         }
         Ok(whole) => request.body = whole,
         Err(error) => {
-            return Err(invalid(format!("its body could not be read: {}", root_cause(&error))));
+            return Err(invalid(
+                request,
+                &format!("its body could not be read: {}", root_cause(&error)),
+            ));
         }
     }
     Ok(())
@@ -197,12 +223,14 @@ async fn run_detached(
 
 fn deliver(
     route: Option<Route>,
-    scheme: Scheme,
+    way: &Way,
     request: &Request,
     mut head: response::Parts,
 ) -> response::Parts {
     head.version = Version::HTTP_11;
     headers::strip_hop_by_hop(&mut head.headers);
+    // To a client with a tunnel, the upstream's own URLs lead through the proxy.
+    let Way::Listener(scheme) = way else { return head };
     let proxy = || match (request.header(HOST), scheme) {
         ("", _) => String::new(),
         (host, Scheme::Http) => format!("http://{host}"),

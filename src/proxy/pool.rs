@@ -58,6 +58,10 @@ impl Pool {
         Box::pin(self.connect()).await
     }
 
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        self.connectors.iter().map(Connector::origin)
+    }
+
     pub fn reap(&self, max_idle: Duration) {
         let now = now();
         let idle = &mut self.state.lock().idle;

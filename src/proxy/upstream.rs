@@ -9,6 +9,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::pool::Pool;
 use super::{Connector, Lender, Proxy, now};
+use crate::config::Origin;
 use crate::dialect::{Dialect, Fault, Options, Profile, Protocol};
 
 /// `/readyz` needs no token, so its callers share one connection attempt for this long.
@@ -52,11 +53,7 @@ pub struct Settings {
 impl Upstream {
     pub fn new(proxy: Arc<Proxy>, settings: Settings, parts: Parts) -> Self {
         let Parts { name, profile, dialect, options, connectors, lender, tls } = parts;
-        let tls = tls.map(|mut config| {
-            let h2 = (profile.protocol == Protocol::Http2).then(|| b"h2".to_vec());
-            config.alpn_protocols = h2.into_iter().chain([b"http/1.1".to_vec()]).collect();
-            TlsAcceptor::from(Arc::new(config))
-        });
+        let tls = tls.map(|config| acceptor(config, profile));
         let pool = Arc::new(Pool::new(connectors));
         Self {
             proxy,
@@ -70,6 +67,10 @@ impl Upstream {
             tls,
             probed: None.into(),
         }
+    }
+
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        self.pool.origins()
     }
 
     /// Closes the connections that have been idle for too long to use.
@@ -87,4 +88,11 @@ impl Upstream {
         let result = self.pool.take(Duration::ZERO).await.map(drop);
         probed.insert((now(), result)).1.clone()
     }
+}
+
+/// TLS that offers the protocols of this API.
+pub(super) fn acceptor(mut config: ServerConfig, profile: &Profile) -> TlsAcceptor {
+    let h2 = (profile.protocol == Protocol::Http2).then(|| b"h2".to_vec());
+    config.alpn_protocols = h2.into_iter().chain([b"http/1.1".to_vec()]).collect();
+    TlsAcceptor::from(Arc::new(config))
 }

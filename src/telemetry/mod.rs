@@ -113,6 +113,12 @@ impl Telemetry {
         warn!(upstream, error = message, "request failed");
     }
 
+    /// A tunnel to an upstream was passed through.
+    pub fn unopened(&self, upstream: &str) {
+        let advice = "budgets are not enforced in it: point the client at the upstream's own listener, or set `tunnel: open`";
+        warn!(upstream, advice, "tunnel not opened");
+    }
+
     /// A client left before the answer to its mutation.
     pub fn hung_up(&self, upstream: &str, request: &str, sent: bool) {
         warn!(upstream, request, sent, "client gave up");

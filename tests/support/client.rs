@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::tunnel::Gateway;
 use super::wire::{Headers, Wire, crypto};
 
 /// Turns a hang into a failure.
@@ -26,13 +27,15 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 #[derive(Clone)]
 pub struct Client {
     address: SocketAddr,
+    gateway: Option<Gateway>,
     tls: Option<TlsConnector>,
     headers: Headers,
 }
 
 impl Client {
     pub fn http(address: SocketAddr) -> Self {
-        Self { address, tls: None, headers: Headers::default() }.with("Host", address)
+        Self { address, gateway: None, tls: None, headers: Headers::default() }
+            .with("Host", address)
     }
 
     pub fn https(address: SocketAddr, ca_file: &Path) -> Self {
@@ -55,6 +58,11 @@ impl Client {
         let mut config = rustls::ClientConfig::clone(self.tls.as_ref().expect("TLS").config());
         config.alpn_protocols = vec![protocol.into()];
         Self { tls: Some(Arc::new(config).into()), ..self.clone() }
+    }
+
+    /// A copy that reaches its server through a tunnel.
+    pub fn through(&self, gateway: Gateway) -> Self {
+        Self { gateway: Some(gateway), ..self.clone() }
     }
 
     /// A copy that sends this header with every request.
@@ -88,7 +96,17 @@ impl Client {
     }
 
     pub async fn connect(&self) -> io::Result<Wire<Box<dyn Stream>>> {
-        let tcp = TcpStream::connect(self.address).await?;
+        let tcp = match &self.gateway {
+            Some(gateway) => {
+                gateway.open(self.address).await?.map_err(|it| io::Error::other(it.reason))?
+            }
+            None => TcpStream::connect(self.address).await?,
+        };
+        self.secure(tcp).await
+    }
+
+    /// Adds this client's TLS, if it has any.
+    pub async fn secure(&self, tcp: TcpStream) -> io::Result<Wire<Box<dyn Stream>>> {
         tcp.set_nodelay(true)?;
         Ok(Wire::new(match &self.tls {
             Some(tls) => Box::new(tls.connect(self.address.ip().into(), tcp).await?),

@@ -10,4 +10,5 @@ pub mod proxy;
 pub mod pve;
 pub mod replay;
 pub mod rig;
+pub mod tunnel;
 pub mod wire;

@@ -10,6 +10,7 @@ mod tests;
 mod waits;
 mod xml;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use self::query::{Query, Route};
 use super::mutation::Mutation;
 use super::{
     Cause, Context, Credentials, Dialect, Exchange, Intake, Profile, Protocol, Reply, Request,
-    Standing,
+    Standing, Variable,
 };
 use crate::engine::Program;
 
@@ -76,6 +77,11 @@ impl Dialect for Ec2 {
 
     fn error(&self, _: &Request, cause: Cause, message: &str) -> Response<Bytes> {
         error::reply(cause, message)
+    }
+
+    fn trust_variables(&self, bundle: &Path) -> Vec<Variable> {
+        let value = bundle.to_string_lossy().into();
+        vec![Variable { name: "AWS_CA_BUNDLE", value, clients: "AWS's SDKs" }]
     }
 }
 

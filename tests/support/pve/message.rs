@@ -22,7 +22,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn parse(head: &[u8]) -> io::Result<Self> {
+    pub fn parse(head: &[u8]) -> io::Result<Self> {
         let mut lines = [httparse::EMPTY_HEADER; 64];
         let mut parsed = httparse::Request::new(&mut lines);
         parsed.parse(head).map_err(io::Error::other)?;

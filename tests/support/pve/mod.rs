@@ -23,6 +23,7 @@ use tokio::task::JoinHandle;
 #[allow(unused_imports, reason = "each test target uses a different part")]
 pub use self::{
     auth::{OTHER_TOKEN, PASSWORD, TOKEN, USER},
+    certificate::Certificate,
     fault::{Fault, Route},
     message::Request,
     node::{Agent, Guest, Job, Pace, Power},
