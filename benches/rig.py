@@ -1,33 +1,48 @@
-"""The processes under test: one upstream, and each proxy in front of it on a core of its own."""
+"""The processes under test: an upstream, and each proxy in front of it on a core of its own."""
 
 import json
 import os
+import signal
 import socket
+import ssl
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 PROXY_CORE, LOAD_CORE = "0", "1"
+PEERS = ["nginx", "HAProxy", "Traefik"]
 
 
 @dataclass(frozen=True)
 class Server:
-    pid: int
+    process: subprocess.Popen[bytes]
     port: int
 
     def cpu_seconds(self) -> float:
-        tasks = Path(f"/proc/{self.pid}/task").iterdir()
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
         return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+    def kibibytes(self, field: str = "VmRSS") -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0])
+
+    def pause(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
 
 
 class Rig(ExitStack):
     """Stops everything that it started on exit."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, binary: Path) -> None:
         super().__init__()
-        self.directory = directory
+        self.directory, self.binary = directory, binary
         self.cert, self.key = directory / "cert.pem", directory / "key.pem"
         subprocess.run(
             ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
@@ -35,38 +50,91 @@ class Rig(ExitStack):
              "-addext", "basicConstraints=CA:FALSE", "-keyout", self.key, "-out", self.cert],
             check=True, capture_output=True,
         )
+        self.tls = ssl.create_default_context(cafile=self.cert)
 
-    def upstream(self, locations: str) -> Server:
+    def canned_upstream(self, locations: str) -> Server:
         return self._nginx(LOAD_CORE, "", locations)
 
-    def nginx(self, upstream: Server) -> Server:
-        pool = f"upstream api {{ server 127.0.0.1:{upstream.port}; keepalive 64; keepalive_requests 1000000000; }}"
-        location = f"""location / {{
-            proxy_pass https://api; proxy_http_version 1.1; proxy_set_header Connection "";
-            proxy_ssl_verify on; proxy_ssl_name localhost; proxy_ssl_trusted_certificate {self.cert};
-            proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; proxy_busy_buffers_size 128k;
-        }}"""
-        return self._nginx(PROXY_CORE, pool, location)
+    def streaming_upstream(self) -> Server:
+        port, script = free_port(), Path(__file__).with_name("streams.py")
+        return self._start(LOAD_CORE, [sys.executable, str(script), str(port), str(self.cert), str(self.key)], port)
 
-    def deadlined(self, binary: Path, kind: str, upstream: Server) -> Server:
+    def proxies(self, kind: str, upstream: Server) -> list[Server]:
+        """deadlined, and then the `PEERS`."""
+        return [self.deadlined(kind, upstream), self.nginx(upstream), self.haproxy(upstream), self.traefik(upstream)]
+
+    def deadlined(self, kind: str, upstream: Server) -> Server:
         port = free_port()
-        config = self.directory / f"{port}.yaml"
         api = {
             "kind": kind, "listen": f"127.0.0.1:{port}", "url": f"https://127.0.0.1:{upstream.port}",
             "ca_file": str(self.cert), "tls": {"cert_file": str(self.cert), "key_file": str(self.key)},
         }
-        settings = {"admin": "127.0.0.1:0", "state_dir": "state", "budgets": {"default": "1h"}}
-        config.write_text(json.dumps({**settings, "upstreams": {"api": api}}))
-        return self._start(PROXY_CORE, [str(binary), "serve", "--config", str(config)], port)
+        settings = {"admin": f"127.0.0.1:{free_port()}", "state_dir": f"{port}.state", "budgets": {"default": "1h"}}
+        self.config(port).write_text(json.dumps({**settings, "upstreams": {"api": api}}))
+        return self.start_again(port)
+
+    def config(self, port: int) -> Path:
+        return self.directory / f"{port}.yaml"
+
+    def start_again(self, port: int) -> Server:
+        return self._start(PROXY_CORE, [str(self.binary), "serve", "--config", str(self.config(port))], port)
+
+    def nginx(self, upstream: Server) -> Server:
+        pool = f"upstream api {{ server 127.0.0.1:{upstream.port}; keepalive 64; keepalive_requests 1000000000; }}"
+        location = f"""http2 on; client_max_body_size 0; location / {{
+            proxy_pass https://api; proxy_http_version 1.1; proxy_set_header Connection "";
+            proxy_ssl_verify on; proxy_ssl_name localhost; proxy_ssl_trusted_certificate {self.cert};
+            proxy_buffering off; proxy_request_buffering off; proxy_read_timeout 1h;
+            proxy_buffer_size 64k; proxy_buffers 4 64k; proxy_busy_buffers_size 128k; client_body_buffer_size 64k;
+        }}"""
+        return self._nginx(PROXY_CORE, pool, location)
+
+    def haproxy(self, upstream: Server) -> Server:
+        port, both = free_port(), self.directory / "both.pem"
+        both.write_text(self.cert.read_text() + self.key.read_text())
+        self.config(port).write_text(f"""
+            global
+                nbthread 1
+                maxconn 6000
+            defaults
+                mode http
+                http-reuse always
+                timeout connect 10s
+                timeout client 1h
+                timeout server 1h
+            listen api
+                bind 127.0.0.1:{port} ssl crt {both} alpn h2,http/1.1
+                server api 127.0.0.1:{upstream.port} ssl ca-file {self.cert} verifyhost localhost
+        \n""")
+        return self._start(PROXY_CORE, ["haproxy", "-db", "-f", str(self.config(port))], port)
+
+    def traefik(self, upstream: Server) -> Server:
+        port = free_port()
+        service = {"servers": [{"url": f"https://127.0.0.1:{upstream.port}"}], "serversTransport": "api"}
+        self.config(port).write_text(json.dumps({
+            "tls": {"stores": {"default": {"defaultCertificate": {"certFile": str(self.cert), "keyFile": str(self.key)}}}},
+            "http": {
+                "routers": {"api": {"rule": "PathPrefix(`/`)", "service": "api", "tls": {}}},
+                "services": {"api": {"loadBalancer": service}},
+                "serversTransports": {"api": {"rootCAs": [str(self.cert)], "maxIdleConnsPerHost": 64}},
+            },
+        }))
+        flags = [
+            f"--entrypoints.api.address=127.0.0.1:{port}", f"--providers.file.filename={self.config(port)}",
+            "--global.checknewversion=false", "--global.sendanonymoususage=false",
+        ]
+        server = self._start(PROXY_CORE, ["traefik", *flags], port)
+        # It listens before it has read its routes.
+        time.sleep(1.5)
+        return server
 
     def _nginx(self, core: str, http: str, server: str) -> Server:
         port = free_port()
-        config = self.directory / f"{port}.conf"
         temporary = "".join(f"{use}_temp_path tmp;" for use in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
         # Under root, nginx looks for a group `nobody`, which Debian lacks.
         user = "user root;" if os.geteuid() == 0 else ""
-        config.write_text(f"""
-            {user} daemon off; master_process off; pid {port}.pid; events {{ worker_connections 4096; }}
+        self.config(port).write_text(f"""
+            {user} daemon off; master_process off; pid {port}.pid; events {{ worker_connections 12000; }}
             http {{
                 access_log off; keepalive_requests 1000000000; {temporary} {http}
                 server {{
@@ -74,22 +142,21 @@ class Rig(ExitStack):
                     ssl_certificate {self.cert}; ssl_certificate_key {self.key}; {server}
                 }}
             }}""")
-        return self._start(core, ["nginx", "-p", str(self.directory), "-e", "stderr", "-c", str(config)], port)
+        return self._start(core, ["nginx", "-p", str(self.directory), "-e", "stderr", "-c", str(self.config(port))], port)
 
     def _start(self, core: str, command: list[str], port: int) -> Server:
         log = self.directory / f"{port}.log"
-        output = self.enter_context(log.open("w"))
-        process = subprocess.Popen(["taskset", "-c", core, *command], stdout=output, stderr=output)
-        self.callback(process.wait)
-        self.callback(process.kill)
-        for _ in range(100):
+        output = self.enter_context(log.open("a"))
+        server = Server(subprocess.Popen(["taskset", "-c", core, *command], stdout=output, stderr=output), port)
+        self.callback(server.stop)
+        for _ in range(2000):
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    return Server(process.pid, port)
-            time.sleep(0.05)
+                    return server
+            time.sleep(0.01)
         raise SystemExit(f"{command[0]} did not start:\n{log.read_text()}")
 
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        return int(listener.getsockname()[1])
