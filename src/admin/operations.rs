@@ -18,7 +18,7 @@ const PAGE: usize = 1000;
 pub struct Listing {
     /// How many there are, which may be more than are listed.
     pub total: usize,
-    /// The open ones by deadline, then the ended ones, latest first.
+    /// The open ones by deadline, then those that left something running, then the rest, latest first.
     pub operations: Vec<View>,
 }
 

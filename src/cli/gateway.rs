@@ -86,6 +86,7 @@ impl Plan {
         // curl prefers the name in lower case, and Go the other.
         let variable = |name| Variable { name, value: value.clone(), clients: "any client" };
         Notice {
+            client_file: None,
             name: "connect".into(),
             description: format!("listening on http://{}", self.address),
             variables: ["HTTPS_PROXY", "https_proxy"].map(variable).into(),

@@ -54,6 +54,8 @@ pub struct Notice {
     pub name: Arc<str>,
     pub description: String,
     pub variables: Vec<Variable>,
+    /// The name and the text of the file that points clients at it, until that is written.
+    pub client_file: Option<(String, String)>,
 }
 
 struct Listening {
@@ -140,7 +142,12 @@ impl Listeners {
     }
 
     /// A listener that is no longer wanted takes no more requests, and finishes those that it has.
-    pub fn commit(&mut self, plan: Plan) {
+    pub fn commit(&mut self, mut plan: Plan) {
+        for (name, text) in plan.notices.iter_mut().filter_map(|notice| notice.client_file.take()) {
+            if let Err(error) = self.directory.write(&name, &text, Readers::Owner) {
+                tracing::error!(%error, "store failed");
+            }
+        }
         let mut old = std::mem::take(&mut self.open);
         for Entry { listen, address, socket, upstream } in plan.entries {
             let kept =
@@ -219,7 +226,10 @@ impl Listeners {
         };
         let Some(address) = address else {
             let description = format!("in tunnels to {origins}");
-            return Ok((parts, Notice { name, description, variables: Vec::new() }));
+            return Ok((
+                parts,
+                Notice { name, description, variables: Vec::new(), client_file: None },
+            ));
         };
 
         let reachable = wiring::reachable(address);
@@ -243,11 +253,7 @@ impl Listeners {
             let issuer =
                 Issuer::new(self.proxy.secret(), &config.url.to_string(), &lending.identity.name);
             let text = kubeconfig::text(lending, &url, authority, &issuer.issue("serve"));
-            client_file = Some(self.directory.write(
-                &format!("{}.kubeconfig", config.name),
-                &text,
-                Readers::Owner,
-            )?);
+            client_file = Some((format!("{}.kubeconfig", config.name), text));
             lender = Some(Lender::new(lending.identity.clone(), issuer, parts.connectors.clone()));
         }
 
@@ -259,8 +265,12 @@ impl Listeners {
                 host: &host,
                 port: address.port(),
                 ca_file: authority.map(Authority::ca_file).as_deref(),
-                client_file: client_file.as_deref(),
+                client_file: client_file
+                    .as_ref()
+                    .map(|(name, _)| self.directory.path(name))
+                    .as_deref(),
             }),
+            client_file,
         };
         Ok((Parts { lender, tls, ..parts }, notice))
     }

@@ -1,7 +1,8 @@
 //! A running proxy: its listeners, its admin port and its housekeeping.
 
+use std::fs::File;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -13,7 +14,7 @@ use crate::config::{Config, LogFormat};
 use crate::engine::Digest;
 use crate::proxy::{Proxy, Upstream};
 use crate::state::{self, StateDir};
-use crate::store::{Role, Store};
+use crate::store::{self, Role, Store};
 use crate::telemetry::Telemetry;
 
 /// How long requests in flight get to finish at shutdown.
@@ -27,6 +28,9 @@ pub struct Server {
     keeper: Arc<Keeper>,
     admin: Option<SocketAddr>,
     fixed: Fixed,
+    directory: StateDir,
+    /// Tells a successor to wait for the state.
+    leaving: OnceLock<Option<File>>,
 }
 
 /// The settings that only a restart changes.
@@ -60,7 +64,16 @@ impl Server {
                     .serve(socket),
             );
         }
-        Ok(Self { proxy, listeners, upstreams, keeper, admin: address, fixed: Fixed::of(&config) })
+        Ok(Self {
+            proxy,
+            listeners,
+            upstreams,
+            keeper,
+            admin: address,
+            fixed: Fixed::of(&config),
+            directory,
+            leaving: OnceLock::new(),
+        })
     }
 
     /// Applies all of a new config or, if it cannot, none of it.
@@ -94,6 +107,7 @@ impl Server {
 
     /// Takes no new connection, and gives the requests in flight some time to finish.
     pub async fn drain(&self) {
+        self.leaving.get_or_init(|| self.directory.claim(store::LEAVING));
         self.proxy.stop();
         self.proxy.tasks.close();
         if tokio::time::timeout(DRAIN, self.proxy.tasks.wait()).await.is_err() {

@@ -1,9 +1,11 @@
 //! A kubeconfig as an upstream: where the cluster is, how to trust it, and who to be there.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -112,7 +114,8 @@ pub fn load(path: &Path, context: Option<&str>) -> Result<Selected, String> {
 
 fn select(file: File, context: Option<&str>, path: &Path) -> Result<Selected, String> {
     let base = path.parent().unwrap_or(path);
-    let name = context.map(str::to_owned).or(file.current_context).filter(|name| !name.is_empty());
+    let current = || Some(first_seen(path, file.current_context.filter(|name| !name.is_empty())?));
+    let name = context.map(str::to_owned).or_else(current);
     let name = name.ok_or("it has no current-context: choose one with `context` or --context")?;
     let context = find("context", &name, file.contexts)?;
     let cluster = find("cluster", &context.cluster, file.clusters)?;
@@ -151,6 +154,13 @@ fn select(file: File, context: Option<&str>, path: &Path) -> Result<Selected, St
         server_name: cluster.tls_server_name,
         lending: Lending { identity, context: name, namespace: context.namespace, files },
     })
+}
+
+/// A process keeps the current context that it first read. Otherwise `kubectl config use-context`
+/// would send a running proxy's callers, and their tokens, to another cluster.
+fn first_seen(path: &Path, current: String) -> String {
+    static SEEN: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+    SEEN.lock().entry(path.to_owned()).or_insert(current).clone()
 }
 
 impl User {

@@ -126,6 +126,8 @@ pub struct Context<'a> {
 pub struct Transit {
     /// When its latest bytes left. `None` means that the upstream cannot have seen it.
     pub sent: Option<Instant>,
+    /// Which of the upstream's URLs owes it an answer.
+    pub awaiting: Option<usize>,
     /// The latest fault that a retry has hidden.
     pub fault: Option<Fault>,
 }
@@ -157,6 +159,10 @@ impl Traffic {
 
 impl Context<'_> {
     pub fn standing(&self, reply: &Reply) -> Standing {
+        // Where anonymous requests are let in, this is how they are turned away.
+        if reply.status() == http::StatusCode::FORBIDDEN && self.visit.scope().is_anonymous() {
+            return Standing::Rejected;
+        }
         (self.profile.standing)(reply)
     }
 

@@ -110,6 +110,11 @@ impl Budgets {
         }
     }
 
+    /// How long a body may go without progress.
+    pub fn stall(&self) -> Option<Duration> {
+        (self.mode == Mode::Enforce).then_some(self.read)
+    }
+
     /// The budgets of a step, in words: a line for each kind of operation that it could be part of.
     pub fn explain(&self, upstream: &str, resource: &str, action: Action) -> [String; 3] {
         [Kind::Create, Kind::Update, Kind::Delete].map(|kind| {

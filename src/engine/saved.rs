@@ -18,6 +18,8 @@ use super::{
 
 /// The setting that a restored clean-up says had run out.
 const EARLIER: Source = Source::Setting("the earlier budget");
+/// Keeps a damaged duration from overflowing an `Instant`.
+const SANE: Duration = Duration::from_secs(3650 * 86_400);
 
 /// Microseconds before the moment of saving, so that the format needs no clock.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,7 +53,8 @@ struct SavedName {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct SavedStep {
-    key: Digest,
+    /// Absent for a step of a named operation that is found by its resource.
+    key: Option<Digest>,
     /// Absent for a topic.
     task: Option<Arc<str>>,
     slot: Option<Digest>,
@@ -124,10 +127,10 @@ impl Engine {
             }),
             asked: saved.asked,
             last_seen: saved.last_seen.before(then),
-            pause: Pause::new(saved.pause.0, saved.pause.1.before(then)),
+            pause: Pause::new(saved.pause.0.min(SANE), saved.pause.1.before(then)),
             outcome: saved.outcome,
-            took: saved.took,
-            extension: saved.extension,
+            took: saved.took.map(|took| took.min(SANE)),
+            extension: saved.extension.min(SANE),
             expired: saved.expired.map(|at| at.before(then)),
             left_running: saved.left_running,
             recorded: Some(now),
@@ -171,8 +174,11 @@ impl Engine {
     pub(super) fn save(&self, key: OperationKey, now: Instant) -> Option<SavedOperation> {
         let (operation, age) = (&self.operations[key], |at| Age::of(at, now));
         let name = operation.name.as_ref().filter(|name| self.named.get(&name.key) == Some(&key));
-        let steps: Vec<_> =
-            operation.steps.iter().filter_map(|&step| save_step(&self.steps[step], now)).collect();
+        let steps: Vec<_> = operation
+            .steps
+            .iter()
+            .filter_map(|&step| save_step(&self.steps[step], name.is_some(), now))
+            .collect();
         if operation.standing == Standing::Ended && name.is_none() && steps.is_empty() {
             return None;
         }
@@ -245,7 +251,7 @@ impl Engine {
             intent,
             change,
             terms,
-            (saved.credential, saved.silence),
+            (saved.credential, saved.silence.min(SANE)),
             saved.started.before(then),
         );
         step.holds = 0;
@@ -256,12 +262,15 @@ impl Engine {
         step.last_state = saved.last_state;
         step.reported.cut = saved.cut;
         step.result = saved.cut.then_some(Outcome::Cut);
-        step.dormant_slot = saved.slot;
         step.resumable = true;
-        step.handle = Some(match saved.task {
-            Some(name) => Handle::Task { key: saved.key, name },
-            None => Handle::Topic { key: saved.key },
+        step.handle = saved.key.map(|key| match saved.task {
+            Some(name) => Handle::Task { key, name },
+            None => Handle::Topic { key },
         });
+        match saved.key {
+            Some(_) => step.dormant_slot = saved.slot,
+            None => (step.slot, step.followed) = (saved.slot, true),
+        }
         let key = self.steps.insert(step);
         let step = &self.steps[key];
         if saved.open && step.outlasts(operation) {
@@ -271,15 +280,20 @@ impl Engine {
         operation.open_steps += u32::from(saved.open);
         operation.latest = Some(key);
         operation.steps.push(key);
-        self.index.insert(saved.key, key);
+        self.index.extend(saved.key.or(saved.slot).zip(Some(key)));
         key
     }
 }
 
-fn save_step(step: &Step, now: Instant) -> Option<SavedStep> {
-    let handle = step.handle.as_ref().filter(|_| step.resumable || step.task().is_some())?;
+fn save_step(step: &Step, named: bool, now: Instant) -> Option<SavedStep> {
+    let handle = step.handle.as_ref().filter(|_| step.resumable || step.task().is_some());
+    // Within a named operation, only a request with the id can join by the resource.
+    let followed = named && step.followed && step.phase == Phase::Open && step.result.is_none();
+    if handle.is_none() && !followed {
+        return None;
+    }
     Some(SavedStep {
-        key: handle.key(),
+        key: handle.map(Handle::key),
         task: step.task().cloned(),
         slot: step.slot.or(step.dormant_slot),
         credential: step.credential,

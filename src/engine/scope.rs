@@ -92,6 +92,7 @@ pub struct Scope {
     pub(super) caller: Digest,
     /// The exact ticket or token.
     pub(super) credential: Digest,
+    anonymous: bool,
     pub(super) labels: Labels,
     /// The caller, narrowed to its named operation or else to its program.
     lane: Digest,
@@ -113,6 +114,7 @@ impl Scope {
     ) -> Self {
         let run = labels.run.as_ref().map_or("", OperationId::as_str);
         let caller = secret.with(&[upstream.as_bytes(), identity, run.as_bytes()]);
+        let anonymous = credential.is_empty();
         let credential = caller.with(&[b"credential", credential]);
         let (lane, process) = match (&labels.operation, program) {
             (Some(id), _) => (caller.with(&[b"operation", id.as_str().as_bytes()]), false),
@@ -121,11 +123,15 @@ impl Scope {
             (None, Program::Process(id)) => (caller.with(&[b"process", id.as_bytes()]), true),
         };
         let process = process.then_some(lane);
-        Self { upstream, caller, credential, labels, lane, process, silence }
+        Self { upstream, caller, credential, anonymous, labels, lane, process, silence }
     }
 
     pub fn caller(&self) -> Digest {
         self.caller
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.anonymous
     }
 
     pub fn is_named(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -18,6 +19,13 @@ use crate::dialect::Transit;
 
 /// How long an upload that nobody wants is still read, so that its sender gets to see the reply.
 const LINGER: Duration = Duration::from_secs(10 * 60);
+/// The most that all bodies being read ahead may hold together. Past it, a large one goes unread.
+const READ_AHEAD: usize = 256 << 20;
+const ALWAYS_READ: usize = 64 << 10;
+static READING: AtomicUsize = AtomicUsize::new(0);
+
+/// One body's share of [`READ_AHEAD`].
+struct Reading(usize);
 
 #[derive(Default)]
 pub struct Body {
@@ -54,21 +62,21 @@ impl Body {
     pub fn from_client(
         incoming: Incoming,
         transit: &Arc<Mutex<Transit>>,
-        patience: Duration,
+        patience: Option<Duration>,
     ) -> Self {
         if incoming.is_end_stream() {
             return Self::default();
         }
-        Self::streaming(incoming, Peer::Client(transit.clone()), Some(patience))
+        Self::streaming(incoming, Peer::Client(transit.clone()), patience)
     }
 
     /// A reply with a length is finite, so a stall is a hang. One without may be a quiet stream.
-    pub fn from_upstream(incoming: Incoming, lease: Lease, patience: Duration) -> Self {
+    pub fn from_upstream(incoming: Incoming, lease: Lease, patience: Option<Duration>) -> Self {
         if incoming.is_end_stream() {
             lease.release();
             return Self::default();
         }
-        let patience = incoming.size_hint().exact().map(|_| patience);
+        let patience = incoming.size_hint().exact().and(patience);
         Self::streaming(incoming, Peer::Upstream(lease), patience)
     }
 
@@ -83,8 +91,11 @@ impl Body {
         if self.size_hint().lower() > limit as u64 {
             return Ok(None);
         }
-        let mut joined = BytesMut::new();
-        while self.rest.is_some() && joined.len() + self.front.len() <= limit {
+        let (mut joined, mut reading) = (BytesMut::new(), Reading(0));
+        while self.rest.is_some()
+            && joined.len() + self.front.len() <= limit
+            && reading.grow(joined.len())
+        {
             match std::future::poll_fn(|cx| self.poll_rest(cx))
                 .await
                 .transpose()?
@@ -136,6 +147,20 @@ impl Body {
             lease.release();
         }
         Poll::Ready(frame.map(|frame| Ok(frame?)))
+    }
+}
+
+impl Reading {
+    /// Whether there is room to go on from this size.
+    fn grow(&mut self, size: usize) -> bool {
+        let more = size - std::mem::replace(&mut self.0, size);
+        READING.fetch_add(more, Ordering::Relaxed) + more <= READ_AHEAD || size <= ALWAYS_READ
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        READING.fetch_sub(self.0, Ordering::Relaxed);
     }
 }
 

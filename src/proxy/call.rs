@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::Response;
@@ -19,6 +19,9 @@ use crate::dialect::{
     Transit,
 };
 use crate::engine::{Labels, Scope, Stamp, Visit};
+
+/// A request that is given up on after this long sends later ones to the upstream's next URL.
+const SILENT: Duration = Duration::from_millis(900);
 
 type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -96,7 +99,10 @@ impl Call {
         let ending = loop {
             match next {
                 Next::Forward(forward) => sending = Some(Box::pin(self.sending(forward).run())),
-                Next::LookUp(request) => looking = Some(Box::pin(self.look_up(*request).run())),
+                Next::LookUp(request) => {
+                    self.leave_silent_url();
+                    looking = Some(Box::pin(self.look_up(*request).run()));
+                }
                 Next::Hold => {}
                 Next::Deliver => break Ending::Answered(answer?),
                 Next::Follow => {
@@ -214,7 +220,16 @@ impl Call {
             intake: forward.reply,
             operation: self.stamp.as_ref().map(|stamp| stamp.operation.clone()),
             transit: self.transit.clone(),
-            route: None,
+        }
+    }
+
+    /// A server that has hung still takes connections, so only its silence can show it.
+    fn leave_silent_url(&self) {
+        let transit = self.transit.lock();
+        if let Some((url, sent)) = transit.awaiting.zip(transit.sent)
+            && now() >= sent + SILENT
+        {
+            self.upstream.pool.fail(url);
         }
     }
 
@@ -229,6 +244,7 @@ impl Call {
 /// hyper drops a request's future when its client hangs up.
 impl Drop for Call {
     fn drop(&mut self) {
+        self.leave_silent_url();
         if self.visit.is_some() {
             self.tell(|exchange, cx| {
                 exchange.hung_up(cx);

@@ -39,8 +39,6 @@ pub struct Sending {
     pub intake: Intake,
     pub operation: Option<OperationId>,
     pub transit: Arc<Mutex<Transit>>,
-    /// Where the try under way has gone.
-    pub route: Option<Route>,
 }
 
 pub struct Answer {
@@ -65,8 +63,8 @@ impl Sending {
                 Some(limit) => timeout(limit, attempt).await.ok(),
                 None => Some(attempt.await),
             };
-            let route = self.route.take();
-            let fail_over = || route.iter().for_each(Route::fail);
+            let url = self.transit.lock().awaiting.take();
+            let fail_over = || url.iter().for_each(|&url| self.upstream.pool.fail(url));
             let (fault, answer) = match outcome {
                 Some(Ok(answer)) => match self.standing(&answer) {
                     Standing::Accepted | Standing::Rejected => return Ok(answer),
@@ -103,6 +101,10 @@ impl Sending {
         outage_left: Duration,
     ) -> bool {
         let allowed = match self.traffic {
+            // An upgrade can run a command, as `kubectl exec` does.
+            Traffic::Read if self.request.is_upgrade() && self.transit.lock().sent.is_some() => {
+                false
+            }
             Traffic::Read => {
                 let brief = answer.is_none_or(|answer| self.standing(answer) == Standing::Glitch);
                 brief && retries < QUICK_RETRIES && fault.kind != FaultKind::RedirectLoop
@@ -188,7 +190,7 @@ impl Sending {
                 lease.retire();
                 self.body.take()
             });
-            self.route = Some(lease.route.clone());
+            self.transit.lock().awaiting = Some(lease.route.url);
             let mut request = self.build(lease.route.origin(), target, body.unwrap_or_default());
             if let Some(loan) = &loan {
                 request.headers_mut().remove(AUTHORIZATION);
@@ -223,7 +225,7 @@ impl Sending {
             return Ok(Answer { reply, body: Body::default(), tunnel, route });
         }
         let (head, incoming) = response.into_parts();
-        let mut body = Body::from_upstream(incoming, lease, patience);
+        let mut body = Body::from_upstream(incoming, lease, self.budgets(Budgets::stall));
         let whole = match self.intake {
             Intake::Inspect => body.inspect(INSPECT_LIMIT).await.map_err(|error| broken(&error))?,
             Intake::Stream => None,

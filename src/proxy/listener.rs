@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -133,8 +134,11 @@ pub(super) async fn converse(
     };
     let http2 =
         matches!(&stream, Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"));
+    let used = Arc::new(AtomicBool::new(false));
+    let asked = used.clone();
     let entrance = Arc::new(entrance);
     let service = TowerToHyperService::new(tower::service_fn(move |mut request| {
+        asked.store(true, Ordering::Relaxed);
         let (upstream, way) = match &*entrance {
             Entrance::Listener(current) => (current.load_full(), Way::Listener(scheme)),
             Entrance::Tunnel(opened) => opened.enter(&mut request),
@@ -152,8 +156,13 @@ pub(super) async fn converse(
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
             .auto_date_header(false)
             .serve_connection(io, service);
-        return Box::pin(drive(shutdown, connection, |connection| connection.graceful_shutdown()))
-            .await;
+        let mut served =
+            Box::pin(drive(shutdown, connection, |connection| connection.graceful_shutdown()));
+        // hyper has no header timeout for HTTP/2, and pings only a client that has spoken.
+        if timeout(HEADER_TIMEOUT, &mut served).await.is_err() && used.load(Ordering::Relaxed) {
+            served.await;
+        }
+        return;
     }
     let connection = http1().keep_alive(admitted).serve_connection(io, service);
     drive(shutdown, connection.with_upgrades(), |connection| connection.graceful_shutdown()).await;

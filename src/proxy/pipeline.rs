@@ -17,7 +17,7 @@ use super::follow::Stream;
 use super::forward::INSPECT_LIMIT;
 use super::pool::Route;
 use super::{Upstream, headers, now, redirect};
-use crate::dialect::{Cause, Failure, Intake, Request};
+use crate::dialect::{Cause, Failure, FaultKind, Intake, Request};
 use crate::engine::{Labels, Stamp};
 
 /// The call ended with no reply to give. hyper closes the connection.
@@ -82,7 +82,7 @@ async fn respond(
     }
     headers::strip_hop_by_hop(&mut head.headers);
     let transit = Arc::default();
-    let patience = upstream.proxy.engine.lock().budgets().read;
+    let patience = upstream.proxy.engine.lock().budgets().stall();
     let mut body = Body::from_client(incoming, &transit, patience);
     let mut request = Request { head, body: None };
     if !admitted {
@@ -121,7 +121,7 @@ async fn respond(
     let mut response = match ending {
         Ending::Answered(answer) => {
             if let Some((tunnel, client)) = answer.tunnel.zip(upgrade) {
-                tokio::spawn(tunnel.join(client));
+                tokio::spawn(tunnel.join(client, upstream.proxy.telemetry.connection()));
             }
             deliver(answer.reply.head, Some(answer.route), Either::Left(answer.body))
         }
@@ -136,7 +136,14 @@ async fn respond(
             deliver(head, None, Either::Left(body.into()))
         }
         Ending::Failed(failure) => {
-            render(upstream, &request, &failure, stamp.as_ref()).map(Either::Left)
+            let response = render(upstream, &request, &failure, stamp.as_ref());
+            let broken =
+                matches!(failure.cause, Cause::Upstream(FaultKind::Connect | FaultKind::Reset));
+            if broken && request.is_read() && upstream.proxy.engine.lock().is_observing() {
+                // A client may ride out a broken connection, where the proxy's error would stop it.
+                return Err(Abandoned);
+            }
+            response.map(Either::Left)
         }
     };
     if let Some(stamp) = stamp.filter(|stamp| stamp.owned) {

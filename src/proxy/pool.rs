@@ -38,7 +38,8 @@ pub struct Lease {
 #[derive(Clone)]
 pub struct Route {
     pool: Arc<Pool>,
-    index: usize,
+    /// Its place in the list.
+    pub url: usize,
 }
 
 impl Pool {
@@ -50,7 +51,7 @@ impl Pool {
     pub async fn take(self: &Arc<Self>, max_idle: Duration) -> Result<Lease, Fault> {
         while let Some((index, mut connection)) = self.pop(max_idle) {
             if connection.sender.ready().await.is_ok() {
-                let route = Route { pool: self.clone(), index };
+                let route = Route { pool: self.clone(), url: index };
                 return Ok(Lease { connection, reused: true, route, retired: false });
             }
         }
@@ -70,18 +71,26 @@ impl Pool {
         });
     }
 
+    /// Sends later requests to the URL after this one, unless another failure has done so already.
+    pub fn fail(&self, url: usize) {
+        let (mut state, count) = (self.state.lock(), self.connectors.len());
+        if count > 1 && state.current == url {
+            *state = State { current: (url + 1) % count, idle: Vec::new() };
+        }
+    }
+
     /// Tries each URL once. Nothing has been sent, so this is safe for a mutation too.
     async fn connect(self: &Arc<Self>) -> Result<Lease, Fault> {
         let (first, mut faults) = (self.state.lock().current, Vec::new());
         for index in (first..self.connectors.len()).chain(0..first) {
-            let route = Route { pool: self.clone(), index };
+            let route = Route { pool: self.clone(), url: index };
             match self.connectors[index].connect().await {
                 Ok(connection) => {
                     return Ok(Lease { connection, reused: false, route, retired: false });
                 }
                 Err(fault) => faults.push(fault),
             }
-            route.fail();
+            self.fail(index);
         }
         let mendable = faults.iter().find(|fault| fault.kind.is_transient()).or(faults.first());
         let details: Vec<_> = faults.iter().map(Fault::to_string).collect();
@@ -97,15 +106,7 @@ impl Pool {
 
 impl Route {
     pub fn origin(&self) -> &Origin {
-        self.pool.connectors[self.index].origin()
-    }
-
-    /// Sends later requests to the next URL, unless another failure has done so already.
-    pub fn fail(&self) {
-        let (mut state, count) = (self.pool.state.lock(), self.pool.connectors.len());
-        if count > 1 && state.current == self.index {
-            *state = State { current: (self.index + 1) % count, idle: Vec::new() };
-        }
+        self.pool.connectors[self.url].origin()
     }
 }
 
@@ -118,7 +119,7 @@ impl Lease {
     /// Its reply has been read to the end.
     pub fn release(self) {
         let mut state = self.route.pool.state.lock();
-        if !self.retired && state.current == self.route.index {
+        if !self.retired && state.current == self.route.url {
             state.idle.push((now(), self.connection));
         }
     }

@@ -4,6 +4,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::pool::Lease;
+use crate::telemetry::OpenConnection;
 
 /// The upstream's half.
 pub struct Tunnel {
@@ -17,7 +18,7 @@ impl Tunnel {
         Self { upstream, _lease: lease }
     }
 
-    pub async fn join(self, client: OnUpgrade) {
+    pub async fn join(self, client: OnUpgrade, _open: OpenConnection) {
         if let Ok((client, upstream)) = tokio::try_join!(client, self.upstream) {
             // Either side may leave abruptly, and that is the usual end of a console.
             let _ = tokio::io::copy_bidirectional(

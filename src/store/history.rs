@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, params};
 
-use super::{Entry, Error, View};
+use super::{Entry, Error, View, rows};
 use crate::engine::Serial;
 
 const TIMELINE: i64 = 1000;
@@ -30,13 +30,12 @@ pub fn ended(
     let total: u32 =
         connection
             .query_row(&format!("SELECT count(*) {from}"), params![id, serial], |row| row.get(0))?;
-    let mut statement =
-        connection.prepare(&format!("SELECT view {from} ORDER BY started DESC LIMIT {most}"))?;
-    let rows = statement.query_map(params![id, serial], |row| row.get::<_, String>(0))?;
-    Ok((
-        total as usize,
-        rows.map(|view| Ok(serde_json::from_str(&view?)?)).collect::<Result<_, Error>>()?,
-    ))
+    // Orphans come first, so that no number of later operations hides one.
+    let orphans = if id.is_some() { "" } else { r#"instr(view, '"left_running":[{') = 0,"# };
+    let mut statement = connection
+        .prepare(&format!("SELECT view {from} ORDER BY {orphans} started DESC LIMIT {most}"))?;
+    let views = rows::readable::<(String,)>(&mut statement, params![id, serial])?;
+    Ok((total as usize, views.iter().filter_map(|(view,)| rows::parse(view)).collect()))
 }
 
 pub fn timeline(connection: &Connection, Serial(serial): Serial) -> Result<Vec<Entry>, Error> {

@@ -22,6 +22,9 @@ use crate::state::StateDir;
 /// Jobs that may wait for a slow disk before batches are dropped, to be made up for later.
 const BACKLOG: usize = 64;
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
+/// Locked by a proxy that is shutting down, which takes less than `HANDOVER`.
+pub const LEAVING: &str = "leaving.lock";
+const HANDOVER: Duration = Duration::from_secs(20);
 
 type Job = Box<dyn FnOnce(&mut Writer) + Send>;
 
@@ -29,6 +32,8 @@ type Job = Box<dyn FnOnce(&mut Writer) + Send>;
 pub struct Store {
     jobs: SyncSender<Job>,
     health: Arc<Health>,
+    /// It was meant to be the owner, and is not.
+    displaced: bool,
 }
 
 /// Several proxies can share a state directory, but only one may resume what is in it.
@@ -76,8 +81,9 @@ impl Store {
         role: Role,
         clock: Clock,
     ) -> std::io::Result<(Self, Resumable)> {
-        let lock = (role == Role::Owner).then(|| directory.claim("owner.lock")).flatten();
-        if role == Role::Owner && lock.is_none() {
+        let lock = (role == Role::Owner).then(|| own(directory)).flatten();
+        let displaced = role == Role::Owner && lock.is_none();
+        if displaced {
             let advice = "deadlines will not outlast a restart; give each proxy a writable state_dir of its own";
             tracing::warn!(advice, "the state directory is in use or read-only");
         }
@@ -102,7 +108,7 @@ impl Store {
         std::thread::Builder::new()
             .name("store".into())
             .spawn(move || queue.iter().for_each(|job| job(&mut writer)))?;
-        Ok((Self { jobs, health }, resumable))
+        Ok((Self { jobs, health, displaced }, resumable))
     }
 
     /// The history alone, for a command.
@@ -131,12 +137,25 @@ impl Store {
     }
 
     pub fn is_healthy(&self) -> bool {
-        !self.health.failing.load(Ordering::Relaxed)
+        !self.displaced && !self.health.failing.load(Ordering::Relaxed)
     }
 
     /// Whether anything has been lost since the last call, so that all must be written again.
     pub fn take_lost(&self) -> bool {
         self.health.lost.swap(false, Ordering::Relaxed)
+    }
+}
+
+/// Waits for an owner that is on its way out, as its ports are free well before its state is.
+fn own(directory: &StateDir) -> Option<File> {
+    let give_up = Instant::now() + HANDOVER;
+    loop {
+        let leaving = directory.path(LEAVING).exists() && directory.claim(LEAVING).is_none();
+        let lock = directory.claim("owner.lock");
+        if lock.is_some() || !leaving || Instant::now() > give_up {
+            return lock;
+        }
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

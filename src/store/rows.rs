@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Params, Row, Statement, params};
 use serde::de::DeserializeOwned;
 
 use super::{Error, Role, View};
 use crate::clock::Clock;
 use crate::engine::{Change, Digest, Kind, Outcome, SavedOperation, SavedRuns, Serial};
 
+const DAY: i64 = 86_400_000_000;
 const KEEP_DAYS: i64 = 30;
 const KEEP_OPERATIONS: i64 = 100_000;
 const KEEP_MOMENTS: i64 = 1_000_000;
@@ -109,34 +110,36 @@ pub fn resumable(connection: &Connection, clock: Clock) -> Result<Resumable, Err
     let mut found = Resumable::default();
     let mut statement = connection
         .prepare("SELECT serial, saved, saved_at FROM operations WHERE saved IS NOT NULL")?;
-    for row in statement.query_map([], |row| <(i64, String, i64)>::try_from(row))? {
-        let (serial, saved, at) = row?;
+    for row in readable::<(i64, String, i64)>(&mut statement, [])? {
+        let (serial, saved, at) = row;
         found.operations.extend(
             parse(&saved).map(|saved| (Serial(serial.cast_unsigned()), saved, clock.past(at))),
         );
     }
     let mut statement = connection.prepare("SELECT key, saved, saved_at FROM runs")?;
-    for row in statement.query_map([], |row| <(String, String, i64)>::try_from(row))? {
-        let (key, saved, at) = row?;
+    for row in readable::<(String, String, i64)>(&mut statement, [])? {
+        let (key, saved, at) = row;
         found.runs.extend(
             parse(&key).zip(parse(&saved)).map(|(key, saved)| (key, saved, clock.past(at))),
         );
     }
     let mut statement = connection.prepare("SELECT upstream, kind, saved FROM dialects")?;
-    for row in statement.query_map([], |row| row.try_into())? {
-        let (upstream, kind, saved) = row?;
+    for row in readable(&mut statement, [])? {
+        let (upstream, kind, saved) = row;
         found.dialects.push(SavedDialect { upstream, kind, saved });
     }
     Ok(found)
 }
 
 pub fn prune(connection: &Connection, clock: Clock) -> Result<(), Error> {
-    let oldest = clock.micros(clock.instant()) - KEEP_DAYS * 86_400_000_000;
+    let oldest = clock.micros(clock.instant()) - KEEP_DAYS * DAY;
     let last_kept = "SELECT started FROM operations ORDER BY started DESC LIMIT 1 OFFSET ?2";
     connection.execute(
         &format!("DELETE FROM operations WHERE started <= max(?1, coalesce(({last_kept}), 0)) AND saved IS NULL"),
         [oldest, KEEP_OPERATIONS],
     )?;
+    // Older than the longest budget, these are rows that could not be read back.
+    connection.execute("DELETE FROM operations WHERE started < ?", [oldest - 2 * 365 * DAY])?;
     connection.execute(
         "DELETE FROM moments WHERE at < ? OR rowid <= (SELECT max(rowid) FROM moments) - ?",
         [oldest, KEEP_MOMENTS],
@@ -144,8 +147,21 @@ pub fn prune(connection: &Connection, clock: Clock) -> Result<(), Error> {
     Ok(())
 }
 
-/// One bad row must not cost the others their deadlines.
-fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
-    let parsed = serde_json::from_str(text);
-    parsed.inspect_err(|error| tracing::warn!(%error, "a saved operation cannot be read")).ok()
+/// The rows that have the expected types. One bad row must not cost the others their deadlines.
+pub fn readable<T>(statement: &mut Statement<'_>, values: impl Params) -> Result<Vec<T>, Error>
+where
+    T: for<'r> TryFrom<&'r Row<'r>, Error = rusqlite::Error>,
+{
+    let rows =
+        statement.query_map(values, |row| Ok(T::try_from(row).inspect_err(unreadable).ok()))?;
+    Ok(rows.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
+    serde_json::from_str(text).inspect_err(unreadable).ok()
+}
+
+/// Not the error's text, which can quote the row.
+fn unreadable<E>(_: &E) {
+    tracing::warn!("a row of the store is damaged, and is passed over");
 }

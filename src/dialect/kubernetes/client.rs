@@ -49,7 +49,8 @@ impl Spent {
     }
 
     pub fn failure(&self, cx: &Context<'_>) -> Option<Failure> {
-        self.0.lock().renew(process(cx)?, until(cx), cx.now).cloned()
+        let process = process(cx).filter(|_| !cx.engine.is_observing())?;
+        self.0.lock().renew(process, until(cx), cx.now).cloned()
     }
 }
 

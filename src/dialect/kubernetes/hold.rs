@@ -3,6 +3,9 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use http::{Response, StatusCode};
+
 use super::address::parameter;
 use super::object::Seen;
 use super::read::ObjectRead;
@@ -21,6 +24,8 @@ pub struct Hold {
     /// When the client's own `?timeout=` is about to end the request.
     release_at: Option<Instant>,
     state: State,
+    /// The latest answer that showed the object.
+    held: Option<Box<Response<Bytes>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +45,7 @@ impl Hold {
             .filter(|timeout| !timeout.is_zero())
             .and_then(|timeout| cx.now.checked_add(timeout - margin(timeout)));
         let poll = Poll::new(read.clone(), wait, cx);
-        Box::new(Self { read, poll, arrived: cx.now, release_at, state: State::Asking })
+        Box::new(Self { read, poll, arrived: cx.now, release_at, state: State::Asking, held: None })
     }
 
     fn release_at(&self, cx: &Context<'_>) -> Option<Instant> {
@@ -57,11 +62,22 @@ impl Hold {
         self.deadline(cx).is_some_and(|deadline| deadline <= cx.now)
     }
 
+    fn release(&mut self) -> Next {
+        self.held.take().map_or(Next::Deliver, Next::Answer)
+    }
+
     /// Holds back an answer that would send kubectl into its watch.
     fn hold(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
         let sighting = self.read.sight(reply, self.poll.wait(), cx);
         match (sighting.progress, self.poll.wait()) {
-            (Progress::Unfinished | Progress::Perhaps(_), Some(_)) => {}
+            (Progress::Unfinished | Progress::Perhaps(_), Some(_)) => {
+                let answer = Reply { head: reply.head.clone(), body: reply.body.clone() };
+                self.held = Some(Box::new(answer.into()));
+            }
+            // The client's token has expired or lost its rights since, and on a 403 kubectl would exit 0.
+            _ if matches!(reply.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                return self.release();
+            }
             // A passing error of the apiserver's, which kubectl's own watch would have outlived.
             (Progress::Unrelated, Some(_)) if self.state != State::Asking && is_passing(reply) => {}
             // kubectl goes on to its next object after a cut.
@@ -86,7 +102,7 @@ impl Hold {
 }
 
 fn is_passing(reply: &Reply) -> bool {
-    reply.status().is_server_error() || reply.status() == http::StatusCode::TOO_MANY_REQUESTS
+    reply.status().is_server_error() || reply.status() == StatusCode::TOO_MANY_REQUESTS
 }
 
 impl Exchange for Hold {
@@ -124,7 +140,7 @@ impl Exchange for Hold {
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {
         if self.release_at(cx).is_some_and(|at| at <= cx.now) {
-            return Next::Deliver;
+            return self.release();
         }
         if !matches!(self.state, State::Pausing(_)) {
             return self.poll.timer(cx);

@@ -283,6 +283,72 @@ fn a_helm_watch_is_cut_only_when_every_release_in_its_namespace_is_spent() {
 }
 
 #[test]
+fn an_uninstall_that_is_run_again_gets_a_whole_budget() {
+    for (run_again, left) in [(false, 40), (true, 60)] {
+        let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+        record(&mut bench, "PUT", "a.v1", "uninstalling");
+        bench.sleep(20);
+        if run_again {
+            let history = format!("{SECRETS}?labelSelector=name%3Da%2Cowner%3Dhelm");
+            bench.call(get(HELM, &history), &answer(200, &json!({})));
+        }
+        record(&mut bench, "PUT", "a.v1", "uninstalling");
+        let mut open = watch(&mut bench, get(HELM, &format!("{DEPLOYMENTS}?watch=true")));
+        assert_eq!(seconds_left(&mut bench, &mut open), Some(left));
+    }
+}
+
+#[test]
+fn a_held_get_whose_caller_loses_its_rights_gets_the_object_and_not_the_refusal() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    let headers = [
+        ("authorization", "Bearer t"),
+        ("kubectl-session", "1"),
+        ("kubectl-command", "kubectl delete"),
+    ];
+    let namespace =
+        answer(200, &json!({ "metadata": { "name": "a", "deletionTimestamp": "now" } }));
+    bench.call(request("DELETE", "/api/v1/namespaces/a", &headers, ""), &namespace);
+    let (mut held, _) = bench.open(request("GET", "/api/v1/namespaces/a", &headers, ""));
+    assert!(matches!(bench.answer(&mut held, &namespace), Next::Hold));
+    assert!(matches!(bench.wake(&mut held), Next::Forward(_)));
+    let next = bench.answer(&mut held, &answer(403, &json!({})));
+    assert!(matches!(next, Next::Answer(answer) if answer.body() == namespace.bytes()));
+}
+
+#[test]
+fn an_anonymous_write_that_is_turned_away_leaves_nothing() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    bench.call(request("POST", DEPLOYMENTS, &[], "{}"), &answer(403, &json!({})));
+    assert_eq!((bench.engine.live_operations(), bench.engine.take_events().len()), (0, 0));
+}
+
+#[test]
+fn a_named_operations_long_step_keeps_its_budget_across_a_restart() {
+    let budgets = "{ default: 1m, rules: [{ match: { action: create }, budget: 5m }] }";
+    let (mut before, mut after) = (Bench::new(&PROFILE, budgets), Bench::new(&PROFILE, budgets));
+    before.labels.operation = OperationId::parse(b"deploy");
+    before.call(from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)), &answer(201, &deployment(0)));
+    let saved_at = before.now;
+    (after.labels, after.now) = (before.labels.clone(), saved_at);
+    after.sleep(90);
+    for change in before.engine.take_changes(10, saved_at) {
+        if let crate::engine::Change::Operation(record) = change {
+            let (serial, saved) = (record.report.serial, record.saved.unwrap());
+            after.engine.restore(
+                serial,
+                saved,
+                crate::dialect::Profile::action,
+                saved_at,
+                after.now,
+            );
+        }
+    }
+    let poll = get(TERRAFORM, &format!("{DEPLOYMENTS}/web"));
+    assert_eq!(poll_until_cut(&mut after, &poll, &deployment(0)).unwrap().0, 210);
+}
+
+#[test]
 fn a_release_whose_helm_was_killed_cuts_nobody() {
     let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
     record(&mut bench, "POST", "a.v1", "pending-install");

@@ -73,7 +73,15 @@ impl<W: Watched> Watch<W> {
 
     /// When to cut. A watch that comes late has `grace` for its first events, which may end the wait.
     fn due(&self, cx: &Context<'_>) -> Option<Instant> {
-        let deadline = self.deadline(cx).filter(|&deadline| self.overdue != Some(deadline))?;
+        // A reload can make an overdue watch one to cut.
+        let spared = || {
+            self.watched
+                .steps(cx)
+                .iter()
+                .all(|&step| !cx.engine.may_cut(step, self.watched.harm(cx)))
+        };
+        let deadline =
+            self.deadline(cx).filter(|&deadline| self.overdue != Some(deadline) || !spared())?;
         let grace = cx.engine.budgets().grace;
         match &self.events {
             Some(events) if !events.can_end() => None,
@@ -136,8 +144,11 @@ impl<W: Watched> Exchange for Watch<W> {
         let steps = self.watched.steps(cx);
         // A client that comes back after an error event gives up only on an error reply.
         let again = steps.iter().any(|&step| cx.engine.was_cut(step));
-        if again && self.deadline(cx).is_some_and(|deadline| deadline <= cx.now) {
-            return self.cut(cx);
+        if again
+            && self.deadline(cx).is_some_and(|deadline| deadline <= cx.now)
+            && let cut @ Next::Fail(_) = self.cut(cx)
+        {
+            return cut;
         }
         self.events = Events::of(reply).filter(|_| !steps.is_empty());
         if self.events.is_some() { Next::Follow } else { Next::Deliver }

@@ -10,7 +10,7 @@ use http::Method;
 
 pub use self::release::Releases;
 use super::Kubernetes;
-use super::address::{Address, Form};
+use super::address::{Address, Form, parameter};
 use super::client::Client;
 use super::kinds::Ending;
 use crate::dialect::mutation::Mutation;
@@ -41,6 +41,13 @@ pub fn exchange(
     if !dialect.releases.with(address, cx, |releases| !releases.is_empty()) {
         return None;
     }
+    if let Some(name) = history_of(address, cx.request) {
+        dialect.releases.with(address, cx, |releases| {
+            releases
+                .iter_mut()
+                .for_each(|release| release.looked_up |= release.record.name == name);
+        });
+    }
     let plain = matches!(address.row().ending, Ending::Ignored)
         || address.subresource.is_some()
         || address.name.as_ref().is_some_and(|name| name.starts_with(RECORD_PREFIX));
@@ -52,4 +59,11 @@ pub fn exchange(
         // Lists always pass, so Helm still learns of a release that became ready at the last moment.
         (true, _) => Box::new(Read::new(cx)),
     })
+}
+
+/// The release whose records a request lists.
+fn history_of(address: &Address<'_>, request: &Request) -> Option<String> {
+    let labels = parameter(request, "labelSelector").filter(|_| address.form == Form::List)?;
+    let name = labels.split(',').find_map(|label| label.strip_prefix("name="))?;
+    labels.contains("owner=helm").then(|| name.to_owned())
 }

@@ -37,6 +37,8 @@ pub struct Release {
     /// By label.
     objects: BTreeMap<String, Member>,
     pub last_seen: Instant,
+    /// Whether a command has read its history since it opened, as each does when it starts.
+    pub looked_up: bool,
     /// Each open watch holds a clone, and keeps the release from lapsing.
     pub presence: Arc<()>,
 }
@@ -121,6 +123,7 @@ impl Release {
             namespaces,
             objects: BTreeMap::new(),
             last_seen: now,
+            looked_up: false,
             presence: Arc::default(),
         }
     }

@@ -44,8 +44,11 @@ pub fn record(
         address.name.as_deref().unwrap_or(&object.metadata.name),
     )?;
     let open = dialect.releases.with(address, cx, |releases| {
-        releases.iter().find(|release| release.record == record).map(|release| release.action)
+        let release = releases.iter().find(|release| release.record == record);
+        release.map(|release| (release.action, release.looked_up))
     });
+    // An uninstall that is run again makes the same write as one that has run a hook.
+    let (again, open) = (open == Some((UNINSTALL, true)), open.map(|(action, _)| action));
     let action = match object.label("status") {
         Some("pending-install") => Some(INSTALL),
         Some("pending-upgrade") => Some(UPGRADE),
@@ -54,7 +57,9 @@ pub fn record(
         _ => None,
     };
     let turn = match (action, open) {
-        (Some(_), _) if action == open && cx.request.head.method == Method::PUT => Turn::Continues,
+        (Some(_), _) if action == open && !again && cx.request.head.method == Method::PUT => {
+            Turn::Continues
+        }
         (Some(action), _) => Turn::Opens(action),
         (None, Some(_)) if object.label("status") == Some("failed") => {
             Turn::Closes(Progress::Failed)
