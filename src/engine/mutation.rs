@@ -110,7 +110,18 @@ impl Engine {
         target: Target<'_>,
         now: Instant,
     ) -> Wait {
-        let arrived = visit.arrived;
+        self.adopt_since(visit, intent, target, visit.arrived, now)
+    }
+
+    /// The same for a long poll, which may have `arrived` at this wait well after it opened.
+    pub fn adopt_since(
+        &mut self,
+        visit: &mut Visit,
+        intent: Intent,
+        target: Target<'_>,
+        arrived: Instant,
+        now: Instant,
+    ) -> Wait {
         // Two first polls may have been in flight together.
         self.join(visit, target).unwrap_or_else(|| {
             let begun = self.place(visit, intent, arrived);

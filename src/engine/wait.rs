@@ -193,6 +193,11 @@ impl Engine {
         let Some(limit) = self.limit(key, now).filter(|limit| limit.is_spent(now)) else {
             return Verdict::Pass;
         };
+        self.verdict_at(key, limit, harm)
+    }
+
+    /// The same, once a limit of the dialect's choosing is spent.
+    pub fn verdict_at(&mut self, key: StepKey, limit: Limit, harm: Harm) -> Verdict {
         if self.may_cut(key, harm) {
             return Verdict::Cut(limit);
         }
