@@ -6,6 +6,8 @@ use http::{Method, StatusCode, request, response};
 
 use crate::engine::printable;
 
+const UUID: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub head: request::Parts,
@@ -67,9 +69,20 @@ impl Request {
         self.body = Some(body);
     }
 
-    /// For messages and logs, so without the query, which can hold a ticket.
+    /// For messages and logs, so without the query or any UUID, either of which can be a ticket.
     pub fn describe(&self) -> String {
-        printable(&format!("{} {}", self.head.method, self.path()), 240)
+        let mut path = self.path().as_bytes().to_vec();
+        let fits = |(byte, shape): (&u8, &u8)| {
+            byte == shape || (*shape == b'x' && byte.is_ascii_hexdigit())
+        };
+        for start in 0..path.len() {
+            if let Some(part) = path.get_mut(start..start + UUID.len())
+                && part.iter().zip(UUID).all(fits)
+            {
+                part.copy_from_slice(UUID);
+            }
+        }
+        printable(&format!("{} {}", self.head.method, String::from_utf8_lossy(&path)), 240)
     }
 }
 
