@@ -20,6 +20,7 @@ mod ec2;
 mod http;
 mod kubernetes;
 mod proxmox;
+mod vsphere;
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -36,8 +37,14 @@ pub use self::options::{Options, Switch};
 use crate::engine::{Action, OperationId, Program};
 
 /// Every dialect. A new API is a folder and a line here.
-pub static PROFILES: &[&Profile] =
-    &[&proxmox::PROFILE, &kubernetes::PROFILE, &ec2::PROFILE, &azure::PROFILE, &http::PROFILE];
+pub static PROFILES: &[&Profile] = &[
+    &proxmox::PROFILE,
+    &vsphere::PROFILE,
+    &kubernetes::PROFILE,
+    &ec2::PROFILE,
+    &azure::PROFILE,
+    &http::PROFILE,
+];
 
 pub trait Dialect: Send + Sync {
     /// Who the request claims to be. `None` where the upstream would not check the claim.

@@ -34,6 +34,9 @@ pub trait Probe: Send + 'static {
     /// Opens a step for a poll that had none, and whose answer is not final.
     fn adopt(&self, sighting: &Sighting, cx: &mut Context<'_>) -> Option<Wait>;
 
+    /// Acts on what else the answer showed, before the engine takes in its sighting.
+    fn learn(&self, _wait: Option<Wait>, _cx: &mut Context<'_>) {}
+
     /// Says what becomes of the task, and sees to it.
     fn after_cut(
         &self,
@@ -134,6 +137,7 @@ impl<P: Probe> Exchange for Poll<P> {
         {
             self.wait = self.probe.adopt(&sighting, cx);
         }
+        self.probe.learn(self.wait, cx);
         match self.wait.map(|wait| (wait, cx.engine.observe(wait, &sighting, cx.now))) {
             Some((wait, Verdict::Cut(limit))) => self.cut(wait, limit, None, cx),
             _ => Next::Deliver,

@@ -70,6 +70,15 @@ impl Bench {
         Self { engine: Engine::new(budgets, 1), ..bench }
     }
 
+    /// Replaces the dialect with one that has only what this one saves, and returns that.
+    pub fn restart_dialect(&mut self) -> Option<String> {
+        let saved = self.dialect.save(self.now)?;
+        assert_eq!(self.dialect.save(self.now), None, "nothing has changed");
+        self.dialect = (self.profile.build)();
+        self.dialect.restore(&saved, self.now);
+        Some(saved)
+    }
+
     pub fn sleep(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
     }

@@ -1,0 +1,129 @@
+//! The steps that vSphere's methods begin, in the words that rules match.
+
+use super::wire::Reference;
+use crate::dialect::Context;
+use crate::engine::{Action, Effect, Intent, Resource, Work};
+
+pub const ADDRESS: Action = Action("address");
+pub const CLONE: Action = Action("clone");
+pub const CONFIG: Action = Action("config");
+pub const CREATE: Action = Action("create");
+/// The guest's part, which follows the power-on. `CUSTOMIZE` is the task that prepares it.
+pub const CUSTOMIZATION: Action = Action("customization");
+pub const CUSTOMIZE: Action = Action("customize");
+pub const DELETE_SNAPSHOT: Action = Action("delete-snapshot");
+pub const DESTROY: Action = Action("destroy");
+pub const EXPORT: Action = Action("export");
+pub const IMPORT: Action = Action("import");
+pub const MIGRATE: Action = Action("migrate");
+pub const OTHER: Action = Action("other");
+pub const READ: Action = Action("read");
+pub const REBOOT: Action = Action("reboot");
+pub const RESET: Action = Action("reset");
+pub const ROLLBACK: Action = Action("rollback");
+pub const SHUTDOWN: Action = Action("shutdown");
+pub const SNAPSHOT: Action = Action("snapshot");
+pub const START: Action = Action("start");
+pub const STOP: Action = Action("stop");
+pub const SUSPEND: Action = Action("suspend");
+
+#[rustfmt::skip]
+pub const ACTIONS: &[Action] = &[
+    ADDRESS, CLONE, CONFIG, CREATE, CUSTOMIZATION, CUSTOMIZE, DELETE_SNAPSHOT, DESTROY, EXPORT,
+    IMPORT, MIGRATE, OTHER, READ, REBOOT, RESET, ROLLBACK, SHUTDOWN, SNAPSHOT, START, STOP, SUSPEND,
+    Action::POLL,
+];
+
+pub const VM: &str = "VirtualMachine";
+
+/// The step that a method begins, if it begins one.
+pub fn of_method(method: &str) -> Option<Action> {
+    Some(match method {
+        "CloneVM_Task" | "InstantClone_Task" | "CloneVApp_Task" => CLONE,
+        "CreateVM_Task" | "CreateChildVM_Task" | "RegisterVM_Task" => CREATE,
+        "ImportVApp" => IMPORT,
+        "ExportVm" | "ExportVApp" | "ExportSnapshot" => EXPORT,
+        "ReconfigVM_Task" | "UpgradeVM_Task" | "Rename_Task" => CONFIG,
+        "CustomizeVM_Task" => CUSTOMIZE,
+        "PowerOnVM_Task" | "PowerOnVApp_Task" => START,
+        "PowerOffVM_Task" | "PowerOffVApp_Task" => STOP,
+        "ShutdownGuest" => SHUTDOWN,
+        "SuspendVM_Task" | "StandbyGuest" => SUSPEND,
+        "RebootGuest" => REBOOT,
+        "ResetVM_Task" => RESET,
+        "RelocateVM_Task" | "MigrateVM_Task" => MIGRATE,
+        "CreateSnapshot_Task" | "CreateSnapshotEx_Task" => SNAPSHOT,
+        "RevertToSnapshot_Task" | "RevertToCurrentSnapshot_Task" => ROLLBACK,
+        "RemoveSnapshot_Task" | "RemoveAllSnapshots_Task" => DELETE_SNAPSHOT,
+        _ if !method.ends_with("_Task") => return None,
+        _ if begins(method, &["Destroy", "Delete", "UnregisterAndDestroy"]) => DESTROY,
+        _ => OTHER,
+    })
+}
+
+/// Whether a method that begins no step changes nothing, and so may be sent again. `ReadNext...`
+/// and `ContinueRetrieve...` are missing on purpose: they move a cursor.
+pub fn is_read(method: &str) -> bool {
+    const VERBS: &[&str] = &["Retrieve", "Fetch", "Query", "Find", "List", "Has", "Browse"];
+    begins(method.strip_prefix("Pbm").unwrap_or(method), VERBS)
+}
+
+/// Whether `on_expiry: cancel` may stop such a task, given that vSphere says it can.
+pub fn is_safe_to_cancel(action: Action) -> bool {
+    matches!(action, CLONE | CREATE | CONFIG | CUSTOMIZE | START | STOP | RESET | SUSPEND)
+}
+
+pub fn intent(action: Action, resource: Resource) -> Intent {
+    let effect = match action {
+        CLONE | CREATE | IMPORT => Effect::Create,
+        CONFIG | ADDRESS => Effect::Configure,
+        SHUTDOWN | STOP => Effect::PowerOff,
+        DESTROY => Effect::Delete,
+        _ => Effect::Modify,
+    };
+    let work = match action {
+        STOP | DESTROY | ROLLBACK | DELETE_SNAPSHOT => Work::CleanUp,
+        ADDRESS | CUSTOMIZATION => Work::Observed,
+        READ | Action::POLL => Work::Repeated,
+        REBOOT => Work::Immediate,
+        _ => Work::Awaited,
+    };
+    Intent { resource, action, effect, work }
+}
+
+pub fn resource(object: &Reference, cx: &Context<'_>) -> Resource {
+    let id = object.public_id();
+    if object.kind == VM {
+        return known_vm(id, cx);
+    }
+    // Folders, hosts and managers take many unrelated changes side by side.
+    let name = format!("{}/{id}", object.kind.to_ascii_lowercase());
+    Resource::shared(&name, &format!("{} {id}", object.kind))
+}
+
+/// By its id. A VM that does not exist yet goes by its name.
+pub fn vm(id: &str) -> Resource {
+    Resource::new(&format!("vm/{id}"), &format!("VM {id}"))
+}
+
+pub fn unnamed_vm() -> Resource {
+    Resource::shared("vm/", "a new VM")
+}
+
+pub fn named_vm(id: &str, name: &str) -> Resource {
+    if name.is_empty() || name == id {
+        return vm(id);
+    }
+    Resource::new(&format!("vm/{id}"), &format!("VM {name} ({id})"))
+}
+
+/// With the VM's name, if an earlier step has learned it.
+pub fn known_vm(id: &str, cx: &Context<'_>) -> Resource {
+    let plain = vm(id);
+    let earlier = cx.engine.latest_step(cx.visit, plain.name());
+    earlier.map_or(plain, |step| cx.engine.intent(step).resource.clone())
+}
+
+fn begins(method: &str, verbs: &[&str]) -> bool {
+    verbs.iter().any(|verb| method.starts_with(verb))
+}

@@ -1,0 +1,63 @@
+//! What a `PropertyFilterSpec` asks for, which tells a wait from a watch that is meant to last.
+
+use super::actions::VM;
+use super::state::{Goal, Job, Subject};
+use super::wire::{Node, Reference};
+
+const MAX_PATHS: usize = 32;
+
+/// The same properties of some objects that are named outright.
+pub struct Spec {
+    pub objects: Vec<Reference>,
+    /// Empty for all of them.
+    paths: Vec<String>,
+}
+
+impl Spec {
+    /// `None` if it follows a view or any other traversal, or mixes types.
+    pub fn read(spec: Node<'_>) -> Option<Self> {
+        let [properties] = spec.all("propSet")[..] else { return None };
+        let paths = properties.all("pathSet");
+        let paths = paths.iter().filter(|_| !properties.is_true("all"));
+        let paths: Vec<_> = paths.map(|path| path.text().into_owned()).collect();
+        let object = |it: Node<'_>| {
+            let plain = it.all("selectSet").is_empty() && !it.is_true("skip");
+            it.get("obj").filter(|_| plain)?.reference()
+        };
+        let objects = spec.all("objectSet").into_iter().map(object).collect::<Option<Vec<_>>>()?;
+        let bounded = paths.len() <= MAX_PATHS && (properties.is_true("all") || !paths.is_empty());
+        (bounded && !objects.is_empty()).then_some(Self { objects, paths })
+    }
+
+    pub fn property(object: Reference, path: String) -> Self {
+        Self { objects: vec![object], paths: vec![path] }
+    }
+
+    pub fn is_latest_page(&self) -> bool {
+        self.objects.len() == 1 && self.paths == ["latestPage"]
+    }
+
+    pub fn subject(&self, object: &Reference) -> Subject {
+        let shows_state = |job: &Job| {
+            self.paths.is_empty() || self.paths.iter().any(|path| job.paths().contains(&&**path))
+        };
+        match (Job::of(object).filter(shows_state), Goal::of(&self.paths)) {
+            (Some(job), _) => Subject::Job(job),
+            (None, Some(goal)) if object.kind == VM && self.objects.len() == 1 => {
+                Subject::Guest { vm: object.id.clone(), goal, addressed: false }
+            }
+            _ => Subject::Other,
+        }
+    }
+
+    /// What to look up in the client's place.
+    pub fn paths(&self, subject: &Subject) -> Vec<String> {
+        let all: &[&str] = match subject {
+            Subject::Events { .. } | Subject::Other => return Vec::new(),
+            _ if !self.paths.is_empty() => return self.paths.clone(),
+            Subject::Job(Job::Lease(_)) => &["state", "info", "error"],
+            _ => &["info"],
+        };
+        all.iter().map(|&path| path.to_owned()).collect()
+    }
+}

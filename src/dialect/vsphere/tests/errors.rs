@@ -1,0 +1,85 @@
+//! What clients can make of the proxy's errors, whatever outside text is in them.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use quick_xml::escape::escape;
+use serde_json::Value;
+
+use super::*;
+use crate::dialect::vsphere::error;
+use crate::dialect::vsphere::wire::{Document, Encoding};
+use crate::dialect::{Cause, Fault, FaultKind};
+use crate::engine::OperationId;
+
+/// What the Terraform provider searches errors for.
+const MISREAD: [&str; 7] = [
+    "404 Not Found",
+    "Profile not found",
+    "The object or item referred to could not be found",
+    "com.vmware.vapi.std.errors.not_found",
+    "no snapshots for this VM",
+    "snapshot \"",
+    "is not connectable",
+];
+const MARKUP: [&str; 5] =
+    ["</faultstring>", "<ManagedObjectNotFoundFault/>", "]]>", "&e;", r#"","_typeName":"x\"#];
+
+pub fn seeded() -> Config {
+    Config {
+        cases: 400,
+        rng_seed: RngSeed::Fixed(25),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+fn outside_text() -> impl Strategy<Value = String> {
+    let phrase = proptest::sample::select(&MISREAD[..]);
+    let piece = prop_oneof![
+        3 => phrase.clone().prop_map(str::to_owned),
+        1 => phrase.prop_map(|phrase| phrase.replace(' ', "\n")),
+        2 => proptest::sample::select(&MARKUP[..]).prop_map(str::to_owned),
+        1 => any::<String>(),
+    ];
+    proptest::collection::vec(piece, 1..4).prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn no_error_reads_as_gone_and_outside_text_stays_text(
+        id in outside_text(),
+        name in outside_text(),
+        os_error in outside_text(),
+    ) {
+        let mut lab = Lab::new("default: 1s");
+        lab.labels.operation = OperationId::parse(id.as_bytes());
+        lab.start("CloneVM_Task", "vm-1", &format!("<name>{}</name>", escape(&name)), "task-1");
+        lab.sleep(1);
+        let poll = lab.soap("Fetch", ("Task", "task-1"), "<prop>info</prop>");
+        let (mut open, _) = lab.open(poll.clone());
+        let fault = Fault::new(FaultKind::Connect, &os_error);
+        let cut = lab.tell(&mut open, |exchange, cx| exchange.fault(fault, cx));
+        let message = lab.close(open, cut).unwrap();
+        prop_assert!(message.starts_with("deadlined: clone of "));
+        prop_assert_eq!(MISREAD.iter().find(|phrase| message.contains(*phrase)), None);
+
+        let soap = error::reply(&poll, Cause::Cut, &message);
+        let document = Document::parse(Encoding::Soap, soap.body()).unwrap();
+        let fault = document.arguments().unwrap();
+        let [detail] = fault.get("detail").unwrap().items()[..] else { panic!("one fault") };
+        prop_assert_eq!(detail.type_name(), "SystemError");
+        prop_assert_eq!([fault.text_of("faultstring"), detail.text_of("reason")], [&*message; 2]);
+
+        for (path, place) in [
+            ("/sdk/vim25/8.0.1.0/Task/task-1/info", "/faultstring"),
+            ("/api/cis/tasks/t", "/messages/0/default_message"),
+            ("/rest/cis/tasks/t", "/value/messages/0/default_message"),
+        ] {
+            let response = error::reply(&request("GET", path, &[], ""), Cause::Cut, &message);
+            let body: Value = serde_json::from_slice(response.body()).unwrap();
+            prop_assert_eq!(body.pointer(place).and_then(Value::as_str), Some(&*message));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Which step each of a collector's watches waits for.
+
+use std::time::Instant;
+
+use super::{LongPoll, Scene, tell};
+use crate::dialect::Context;
+use crate::dialect::vsphere::state::{Customization, Stage, Subject, Watch};
+use crate::engine::{Digest, Wait};
+
+/// It lasts only as long as the wait, whose visit keeps the step.
+pub struct Tie {
+    pub watch: Digest,
+    pub wait: Wait,
+    /// As it was at the last decision.
+    pub deadline: Option<Instant>,
+}
+
+impl LongPoll {
+    /// Finds the step of each watch that has one by now.
+    pub(super) fn tie(&mut self, scene: &mut Scene<'_>, cx: &mut Context<'_>) {
+        let watches = &scene.collector.watches;
+        self.ties.retain(|tie| watches.iter().any(|it| it.key == tie.watch && it.is_unfinished()));
+        for watch in watches.iter().filter(|watch| watch.is_unfinished()) {
+            let customization = match &watch.subject {
+                Subject::Events { vm, .. } => scene.customizations.of(vm, cx.now),
+                _ => None,
+            };
+            let customization = customization.map(|it| {
+                it.last_seen = cx.now;
+                &*it
+            });
+            let wait = self.wait_of(watch).or_else(|| {
+                let wait = find_step(watch, customization, cx)?;
+                self.ties.push(Tie { watch: watch.key, wait, deadline: None });
+                Some(wait)
+            });
+            if let Some(wait) = wait.filter(|_| watch.is_pending()) {
+                cx.engine.touch(wait.step, cx.now);
+            }
+        }
+    }
+
+    pub(super) fn wait_of(&self, watch: &Watch) -> Option<Wait> {
+        self.ties.iter().find(|tie| tie.watch == watch.key).map(|tie| tie.wait)
+    }
+}
+
+fn find_step(
+    watch: &Watch,
+    customization: Option<&Customization>,
+    cx: &mut Context<'_>,
+) -> Option<Wait> {
+    match &watch.subject {
+        Subject::Job(job) => job.join(cx),
+        Subject::Guest { vm, goal, .. } => goal.join(vm, cx),
+        Subject::Events { .. } => {
+            let customization = customization?;
+            // The wait that govmomi sends as it winds up must not open a step of its own.
+            let waits = tell::missed_at(watch, customization).is_none_or(|at| at <= cx.now);
+            customization.join(cx).or_else(|| waits.then(|| customization.adopt(cx))?)
+        }
+        Subject::Other => None,
+    }
+}
+
+impl Watch {
+    pub(super) fn is_unfinished(&self) -> bool {
+        matches!(self.stage, Stage::Pending | Stage::Cut { .. })
+    }
+}
