@@ -6,3 +6,4 @@ mod support;
 mod kubernetes;
 mod programs;
 mod proxmox;
+mod vsphere;
