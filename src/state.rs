@@ -11,7 +11,14 @@ pub const SECRET: &str = "secret";
 pub const ADMIN_TOKEN: &str = "admin-token";
 
 #[derive(Clone, Debug)]
-pub struct StateDir(PathBuf);
+pub struct StateDir(PathBuf, Lifetime);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Lifetime {
+    Lasting,
+    /// It goes with the process, so no write has to wait for the disk.
+    Throwaway,
+}
 
 /// Who may read a file.
 #[derive(Clone, Copy)]
@@ -32,7 +39,7 @@ impl StateDir {
     /// Makes the directory if it is missing.
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         match DirBuilder::new().recursive(true).mode(0o700).create(&path) {
-            Ok(()) => Ok(Self(path)),
+            Ok(()) => Ok(Self(path, Lifetime::Lasting)),
             Err(error) => Err(Error::Write { path, error }),
         }
     }
@@ -49,7 +56,12 @@ impl StateDir {
 
     /// A directory that is only to be read.
     pub fn existing(path: PathBuf) -> Self {
-        Self(path)
+        Self(path, Lifetime::Lasting)
+    }
+
+    /// A directory that its maker will remove.
+    pub fn throwaway(path: PathBuf) -> Self {
+        Self(path, Lifetime::Throwaway)
     }
 
     /// Locks a file for as long as the result is kept. `None` if another process has it.
@@ -65,7 +77,7 @@ impl StateDir {
         if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
             return Ok(path);
         }
-        match write(&path, text, readers) {
+        match write_for(self.1, &path, text, readers) {
             Ok(()) => Ok(path),
             Err(error) => Err(Error::Write { path, error }),
         }
@@ -104,6 +116,10 @@ pub fn random() -> io::Result<[u8; 16]> {
 
 /// Whole or not at all, and never readable by others on the way.
 pub fn write(path: &Path, text: &str, readers: Readers) -> io::Result<()> {
+    write_for(Lifetime::Lasting, path, text, readers)
+}
+
+fn write_for(lifetime: Lifetime, path: &Path, text: &str, readers: Readers) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(text.as_bytes())?;
     let mode = match readers {
@@ -111,6 +127,8 @@ pub fn write(path: &Path, text: &str, readers: Readers) -> io::Result<()> {
         Readers::Everyone => 0o644,
     };
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
-    file.as_file().sync_all()?;
+    if lifetime == Lifetime::Lasting {
+        file.as_file().sync_all()?;
+    }
     Ok(file.persist(path).map(drop)?)
 }

@@ -90,6 +90,7 @@ impl Plan {
             name: "connect".into(),
             description: format!("listening on http://{}", self.address),
             variables: ["HTTPS_PROXY", "https_proxy"].map(variable).into(),
+            address: Some(wiring::reachable(self.address)),
         }
     }
 

@@ -101,6 +101,7 @@ impl Keeper {
             self.proxy.with_engine(|engine| engine.record_all());
         }
         let changes = self.proxy.with_engine(|engine| engine.take_changes(most, at));
+        self.proxy.telemetry.changed(&changes);
         let (mut known, mut dialects) = (self.dialects.lock(), Vec::new());
         for upstream in self.upstreams.load().iter() {
             if let Some(saved) = upstream.dialect.save(at) {

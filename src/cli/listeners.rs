@@ -10,6 +10,7 @@ use arc_swap::ArcSwap;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use super::server::Home;
 use super::wiring::{self, Wired};
 use super::{banner, gateway, kubeconfig};
 use crate::config::{Config, ListenerTls, UpstreamConfig};
@@ -17,7 +18,8 @@ use crate::dialect::{Endpoint, Variable};
 use crate::identity::Issuer;
 use crate::proxy::gateway::Gateway;
 use crate::proxy::{self, Current, Lender, Parts, Proxy, Settings, Upstream};
-use crate::state::{Readers, StateDir};
+use crate::state::Readers;
+use crate::store::Role;
 use crate::tls::Authority;
 
 /// For the listeners, the store, the log and name look-ups.
@@ -25,7 +27,7 @@ const SPARE_FILES: u64 = 320;
 
 pub struct Listeners {
     proxy: Arc<Proxy>,
-    directory: StateDir,
+    home: Home,
     open: Vec<Listening>,
     gateway: Option<gateway::Listening>,
     upstreams: Vec<Arc<Upstream>>,
@@ -54,8 +56,10 @@ pub struct Notice {
     pub name: Arc<str>,
     pub description: String,
     pub variables: Vec<Variable>,
-    /// The name and the text of the file that points clients at it, until that is written.
+    /// The name and the text of the file that points clients at it.
     pub client_file: Option<(String, String)>,
+    /// Where a client on this machine reaches it. `None` if only tunnels do.
+    pub address: Option<SocketAddr>,
 }
 
 struct Listening {
@@ -75,10 +79,10 @@ struct Entry {
 }
 
 impl Listeners {
-    pub fn new(proxy: Arc<Proxy>, directory: StateDir) -> Self {
+    pub fn new(proxy: Arc<Proxy>, home: Home) -> Self {
         Self {
             proxy,
-            directory,
+            home,
             open: Vec::new(),
             gateway: None,
             upstreams: Vec::new(),
@@ -96,11 +100,12 @@ impl Listeners {
         }
         let issues = config.connect.is_some()
             || config.upstreams.iter().any(|it| matches!(it.tls, ListenerTls::Issued { .. }));
-        let open = || Authority::open(&self.directory)?.export(config.ca_export.as_deref());
+        let open = || Authority::open(&self.home.authority)?.export(config.ca_export.as_deref());
         let authority = issues.then(open).transpose()?;
         let trust = authority.as_ref().map(|authority| {
+            let beside = config.ca_export.as_ref().map(|_| authority.directory());
             let bundle = authority
-                .write_trust_bundle()
+                .write_trust_bundle(beside.unwrap_or(&self.home.files))
                 .inspect_err(|error| tracing::error!(%error, "store failed"));
             Trust {
                 ca_file: authority.ca_file(),
@@ -142,9 +147,9 @@ impl Listeners {
     }
 
     /// A listener that is no longer wanted takes no more requests, and finishes those that it has.
-    pub fn commit(&mut self, mut plan: Plan) {
-        for (name, text) in plan.notices.iter_mut().filter_map(|notice| notice.client_file.take()) {
-            if let Err(error) = self.directory.write(&name, &text, Readers::Owner) {
+    pub fn commit(&mut self, plan: Plan) {
+        for (name, text) in plan.notices.iter().filter_map(|notice| notice.client_file.as_ref()) {
+            if let Err(error) = self.home.files.write(name, text, Readers::Owner) {
                 tracing::error!(%error, "store failed");
             }
         }
@@ -165,8 +170,9 @@ impl Listeners {
         old.iter().for_each(|listening| listening.stop.cancel());
         let old = self.gateway.take();
         self.gateway = plan.gateway.and_then(|plan| plan.commit(old, &self.proxy));
-        // So that a wrong address or certificate is reported before the first job fails.
-        for upstream in plan.upstreams.clone() {
+        // So that a wrong address or certificate is reported before the first job fails. A
+        // guest's job has already begun, and may have no use for an upstream.
+        for upstream in plan.upstreams.iter().filter(|_| self.home.role == Role::Owner).cloned() {
             tokio::spawn(async move {
                 if let Err(fault) = upstream.probe().await {
                     tracing::warn!(upstream = &*upstream.name, error = %fault, "upstream cannot be used");
@@ -180,8 +186,17 @@ impl Listeners {
         self.open.iter().find(|open| *open.current.load().name == *name).map(|open| open.address)
     }
 
+    /// In the order of the config's upstreams.
+    pub fn notices(&self) -> Vec<&Notice> {
+        self.notices.iter().collect()
+    }
+
+    pub fn trust(&self) -> Option<&Trust> {
+        self.trust.as_ref()
+    }
+
     pub fn banner(&self) -> String {
-        banner::text(&self.notices.iter().collect::<Vec<_>>(), self.trust.as_ref())
+        banner::text(&self.notices(), self.trust())
     }
 
     async fn socket(
@@ -228,7 +243,13 @@ impl Listeners {
             let description = format!("in tunnels to {origins}");
             return Ok((
                 parts,
-                Notice { name, description, variables: Vec::new(), client_file: None },
+                Notice {
+                    name,
+                    description,
+                    variables: Vec::new(),
+                    client_file: None,
+                    address: None,
+                },
             ));
         };
 
@@ -267,10 +288,11 @@ impl Listeners {
                 ca_file: authority.map(Authority::ca_file).as_deref(),
                 client_file: client_file
                     .as_ref()
-                    .map(|(name, _)| self.directory.path(name))
+                    .map(|(name, _)| self.home.files.path(name))
                     .as_deref(),
             }),
             client_file,
+            address: Some(reachable),
         };
         Ok((Parts { lender, tls, ..parts }, notice))
     }

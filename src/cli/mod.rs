@@ -14,6 +14,7 @@ mod notify;
 mod ops;
 mod place;
 mod reload;
+mod run;
 mod serve;
 mod server;
 mod settings;
@@ -33,6 +34,10 @@ pub use self::server::Server;
 enum Command {
     /// Run the proxy.
     Serve(Box<settings::Settings>),
+    /// Run a command with its API traffic going through a proxy of its own.
+    Run(Box<run::Run>),
+    #[command(name = run::WITNESS, hide = true)]
+    Witness(run::Witness),
     /// Check a config file, and the files that it names.
     Check(check::Check),
     /// List, show, extend or expire the operations of a running proxy.
@@ -52,6 +57,8 @@ enum Command {
 pub fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
         Command::Serve(settings) => serve::run(*settings),
+        Command::Run(run) => return Ok(run.run()),
+        Command::Witness(witness) => witness.run(),
         Command::Check(check) => check.run(),
         Command::Ops(ops) => ops.run(),
         Command::Suggest(place) => suggest::run(&place),

@@ -14,7 +14,7 @@ use crate::telemetry;
 pub fn run(settings: Settings) -> anyhow::Result<()> {
     activation::adopt()?;
     let (reloader, config) = Reloader::new(settings)?;
-    telemetry::start_log(config.log_format);
+    telemetry::start_log(config.log_format, tracing::Level::INFO);
     // One thread carries more requests than any of these APIs can answer, and spends no CPU on
     // handing them between cores.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -22,8 +22,8 @@ const DRAIN: Duration = Duration::from_secs(10);
 
 /// Stops when dropped.
 pub struct Server {
-    proxy: Arc<Proxy>,
-    listeners: Listeners,
+    pub(super) proxy: Arc<Proxy>,
+    pub(super) listeners: Listeners,
     upstreams: Arc<ArcSwap<Vec<Arc<Upstream>>>>,
     keeper: Arc<Keeper>,
     admin: Option<SocketAddr>,
@@ -33,6 +33,16 @@ pub struct Server {
     leaving: OnceLock<Option<File>>,
 }
 
+/// Where a proxy keeps what it writes. For `serve`, all three are the state directory.
+#[derive(Clone)]
+pub struct Home {
+    /// The secret, and the files for clients.
+    pub files: StateDir,
+    pub authority: StateDir,
+    pub store: StateDir,
+    pub role: Role,
+}
+
 /// The settings that only a restart changes.
 #[derive(PartialEq, Eq)]
 struct Fixed(Option<std::path::PathBuf>, Option<SocketAddr>, LogFormat);
@@ -40,17 +50,27 @@ struct Fixed(Option<std::path::PathBuf>, Option<SocketAddr>, LogFormat);
 impl Server {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let directory = StateDir::open(config.state_dir()?)?;
-        let secret = Digest::from_secret(lasting(&directory, state::SECRET)?);
-        let proxy = Arc::new(Proxy::new(config.budgets.clone(), secret, Telemetry::new()?));
-        let mut listeners = Listeners::new(proxy.clone(), directory.clone());
-        let plan = listeners.prepare(&config).await?;
+        let (files, authority) = (directory.clone(), directory.clone());
+        let home = Home { files, authority, store: directory, role: Role::Owner };
+        Self::start_in(&home, &config, Telemetry::new()?).await
+    }
+
+    pub(super) async fn start_in(
+        home: &Home,
+        config: &Config,
+        telemetry: Telemetry,
+    ) -> anyhow::Result<Self> {
+        let secret = Digest::from_secret(lasting(&home.files, state::SECRET)?);
+        let proxy = Arc::new(Proxy::new(config.budgets.clone(), secret, telemetry));
+        let mut listeners = Listeners::new(proxy.clone(), home.clone());
+        let plan = listeners.prepare(config).await?;
         let admin = match config.admin {
             Some(address) => Some(bind(address, "the admin port", "admin").await?),
             None => None,
         };
 
         let upstreams = Arc::new(ArcSwap::from_pointee(plan.upstreams()));
-        let (store, resumable) = Store::open(&directory, Role::Owner, proxy.clock())?;
+        let (store, resumable) = Store::open(&home.store, home.role, proxy.clock())?;
         let keeper = Arc::new(Keeper::new(proxy.clone(), upstreams.clone(), store.clone()));
         keeper.resume(resumable);
         listeners.commit(plan);
@@ -58,7 +78,7 @@ impl Server {
 
         let address = admin.as_ref().map(|socket| socket.local_addr()).transpose()?;
         if let Some(socket) = admin {
-            let token = hex::encode(lasting(&directory, state::ADMIN_TOKEN)?);
+            let token = hex::encode(lasting(&home.files, state::ADMIN_TOKEN)?);
             tokio::spawn(
                 Admin { proxy: proxy.clone(), upstreams: upstreams.clone(), store, token }
                     .serve(socket),
@@ -70,8 +90,8 @@ impl Server {
             upstreams,
             keeper,
             admin: address,
-            fixed: Fixed::of(&config),
-            directory,
+            fixed: Fixed::of(config),
+            directory: home.files.clone(),
             leaving: OnceLock::new(),
         })
     }

@@ -27,7 +27,7 @@ pub struct Wired {
 
 /// Reads a config file, and checks its names against the dialects.
 pub fn load(path: &Path) -> anyhow::Result<Config> {
-    let load = || Config::load(path).and_then(|config| check_rules(&config).map(|()| config));
+    let load = || Config::load(path).and_then(|config| check_rules(&config, &[]).map(|()| config));
     load().with_context(|| path.display().to_string())
 }
 
@@ -113,9 +113,15 @@ fn profile(upstream: &UpstreamConfig) -> Result<&'static Profile, config::Error>
 }
 
 /// A rule with a misspelled name would never match, and its step would quietly get the default.
-fn check_rules(config: &Config) -> Result<(), config::Error> {
+/// `later` names the upstreams that may yet be added.
+pub fn check_rules(config: &Config, later: &[&str]) -> Result<(), config::Error> {
     config.upstreams.iter().try_for_each(|upstream| profile(upstream).map(drop))?;
-    let names: Vec<_> = config.upstreams.iter().map(|upstream| &*upstream.name).collect();
+    let names: Vec<_> = config
+        .upstreams
+        .iter()
+        .map(|upstream| &*upstream.name)
+        .chain(later.iter().copied())
+        .collect();
     let mut actions: Vec<_> =
         PROFILES.iter().flat_map(|profile| profile.actions).map(|action| action.0).collect();
     actions.sort_unstable();

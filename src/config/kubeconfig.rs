@@ -112,6 +112,13 @@ pub fn load(path: &Path, context: Option<&str>) -> Result<Selected, String> {
     load().map_err(|why| format!("kubeconfig {}: {why}", path.display()))
 }
 
+/// The same for a kubeconfig that is already read, and whose paths are absolute.
+pub(super) fn select_in(file: serde_json::Value, context: &str) -> Result<Selected, String> {
+    // serde's error would quote the value.
+    let file = serde_json::from_value(file).map_err(|_| "it is not a kubeconfig")?;
+    select(file, Some(context), Path::new(""))
+}
+
 fn select(file: File, context: Option<&str>, path: &Path) -> Result<Selected, String> {
     let base = path.parent().unwrap_or(path);
     let current = || Some(first_seen(path, file.current_context.filter(|name| !name.is_empty())?));

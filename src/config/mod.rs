@@ -3,6 +3,7 @@
 mod budgets;
 mod connect;
 pub mod kubeconfig;
+pub mod merged;
 mod origin;
 mod scalar;
 #[cfg(test)]
@@ -111,15 +112,23 @@ impl Config {
     }
 
     pub fn load(path: &Path) -> Result<Self, Error> {
+        Self::load_partial(path)?.complete()
+    }
+
+    /// A file that may leave the upstreams to the environment.
+    pub fn load_partial(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read(path)
             .map_err(|error| Error::new(None, format!("cannot read it: {error}")))?;
-        Self::parse(text, path.parent().unwrap_or(path))
+        Self::parse_partial(&text, path.parent().unwrap_or(path))
     }
 
     /// Relative paths in `text` start at `base`.
     pub fn parse(text: impl AsRef<[u8]>, base: impl AsRef<Path>) -> Result<Self, Error> {
-        let file: File = yaml::read(text.as_ref())?;
-        let base = base.as_ref();
+        Self::parse_partial(text.as_ref(), base.as_ref())?.complete()
+    }
+
+    fn parse_partial(text: &[u8], base: &Path) -> Result<Self, Error> {
+        let file: File = yaml::read(text)?;
         let (budgets, rule_patterns) = file.budgets.unwrap_or_default().resolve()?;
         let mut config = Self { rule_patterns, ..Self::new(budgets) };
         config.state_dir = file.state_dir.map(|path| resolve_path(base, &path));
@@ -140,15 +149,19 @@ impl Config {
         for (name, section) in file.upstreams.unwrap_or_default() {
             config.upstreams.push(upstream::resolve(&name, section.into(), base)?);
         }
-        if config.upstreams.is_empty() {
+        Ok(config)
+    }
+
+    fn complete(self) -> Result<Self, Error> {
+        if self.upstreams.is_empty() {
             return Err(Error::new(
                 None,
                 "there is nothing to proxy: add an API under `upstreams`",
             ));
         }
-        config.check_addresses()?;
-        config.check_tunnels()?;
-        Ok(config)
+        self.check_addresses()?;
+        self.check_tunnels()?;
+        Ok(self)
     }
 
     pub fn state_dir(&self) -> Result<PathBuf, Error> {

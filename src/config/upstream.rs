@@ -18,7 +18,7 @@ use crate::tls::{Fingerprint, Trust};
 
 const KUBERNETES: &str = "kubernetes";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct UpstreamConfig {
     pub name: Arc<str>,
     /// The dialect.
@@ -39,7 +39,7 @@ pub struct UpstreamConfig {
     pub options: Vec<(Located<String>, bool)>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ListenerTls {
     /// From the proxy's own CA, for loopback, the listen address and these names.
     Issued {

@@ -4,6 +4,7 @@
 //! state machine that the proxy drives. The rules that all APIs share are written once, in
 //! [`poll`] and [`mutation`].
 
+pub mod clients;
 mod exchange;
 mod failure;
 mod jwt;
@@ -30,6 +31,7 @@ use std::time::{Duration, Instant};
 use ::http::{HeaderName, Response};
 use bytes::Bytes;
 
+use self::clients::Clients;
 pub use self::exchange::{Context, Errand, Exchange, Forward, Intake, Next, Traffic, Transit};
 pub use self::failure::{Cause, Failure, Fault, FaultKind};
 pub use self::message::{Reply, Request};
@@ -91,6 +93,11 @@ pub trait Dialect: Send + Sync {
     /// What its clients need, beside the usual variables, to trust the CAs in `bundle`.
     fn trust_variables(&self, _bundle: &Path) -> Vec<Variable> {
         Vec::new()
+    }
+
+    /// The environment from which this API's clients learn where it is.
+    fn clients(&self) -> Option<&'static Clients> {
+        None
     }
 }
 

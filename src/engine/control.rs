@@ -4,12 +4,37 @@ use std::time::{Duration, Instant};
 
 use super::operation::{RunClock, Standing};
 use super::step::Phase;
-use super::{Budgets, Engine, OperationKey, Report, Serial, Spelled};
+use super::{Budgets, Engine, Extent, Limit, OperationKey, Report, Serial, Source, Spelled};
 
 /// Keeps every deadline far inside what `Instant` can hold.
 const LONGEST_EXTENSION: Duration = Duration::from_secs(365 * 86_400);
 
 impl Engine {
+    /// Puts every request in one run that begins now, whatever its upstream and its identity. The
+    /// run is never forgotten, and needs no proof of who asks: nobody is outside it.
+    pub fn begin_run(&mut self, budget: Duration, setting: &'static str, now: Instant) {
+        let source = Source::Setting(setting);
+        let total = Some(Limit { deadline: now + budget, budget, source, extent: Extent::Run });
+        self.set_budgets(Budgets { total, ..self.budgets.clone() });
+    }
+
+    /// No client will come back, so every operation ends as it stands.
+    pub fn end_all(&mut self) {
+        let open = self.steps.iter().filter(|(_, step)| step.phase == Phase::Open);
+        for key in open.map(|(key, _)| key).collect::<Vec<_>>() {
+            let step = &self.steps[key];
+            if step.result.is_none() && (step.reported.waited || step.task().is_some()) {
+                self.leave_running(key);
+            }
+            self.close_step(key);
+        }
+        self.operations
+            .keys()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|key| self.end_operation(key));
+    }
+
     /// Gives every running clock its new budget. None of them restarts.
     pub fn set_budgets(&mut self, budgets: Budgets) {
         self.budgets = budgets;

@@ -54,7 +54,7 @@ impl Engine {
             && !begun.further
             && !self.is_observing()
             && let Some(limit) = self.spent_group(visit, now)
-            && self.is_proven(visit)
+            && (self.is_proven(visit) || self.budgets.total.is_some_and(|all| all.is_spent(now)))
         {
             return Err(Box::new(self.refuse(visit, self.summary(begun.step), limit, now)));
         }
@@ -275,7 +275,8 @@ impl Engine {
     /// The limit of the request's run or named operation, if either is spent.
     fn spent_group(&self, visit: &Visit, now: Instant) -> Option<Limit> {
         let run = visit.run.and_then(|run| run.limit());
-        Limit::earliest([self.named_limit(visit, now), run]).filter(|limit| limit.is_spent(now))
+        Limit::earliest([self.named_limit(visit, now), run, self.budgets.total])
+            .filter(|limit| limit.is_spent(now))
     }
 
     fn open_step(

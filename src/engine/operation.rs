@@ -25,6 +25,7 @@ pub(super) struct Operation {
     pub asked: Option<Duration>,
     pub allowance: Allowance,
     pub run: Option<RunClock>,
+    pub total: Option<Limit>,
     pub started: Instant,
     pub last_seen: Instant,
     pub pause: Pause,
@@ -139,6 +140,7 @@ impl Operation {
             asked,
             allowance: budgets.for_operation(facts, asked),
             run,
+            total: budgets.total,
             started: now,
             last_seen: now,
             pause: Pause::new(Duration::ZERO, now),
@@ -192,7 +194,7 @@ impl Operation {
     }
 
     pub fn run_limit(&self) -> Option<Limit> {
-        self.run.as_ref()?.limit()
+        Limit::earliest([self.run.and_then(|run| run.limit()), self.total])
     }
 
     pub fn limit(&self, now: Instant) -> Option<Limit> {
@@ -225,6 +227,7 @@ impl Operation {
             kind: subject.map(|subject| subject.kind),
         };
         self.allowance = budgets.for_operation(facts, self.asked);
+        self.total = budgets.total;
         self.run = self.run.map(|run| RunClock::new(run.started, run.asked, budgets));
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
-use super::{Action, Budget, Kind, OperationId, Source};
+use super::{Action, Budget, Kind, Limit, OperationId, Source};
 
 /// The `budgets:` block of the config.
 #[derive(Clone, Debug)]
@@ -29,6 +29,10 @@ pub struct Budgets {
     pub rules: Vec<Rule>,
     /// The most operations to hold at once: `limits.operations`.
     pub capacity: usize,
+    /// The one run that every request belongs to, whoever sends it. See [`Engine::begin_run`].
+    ///
+    /// [`Engine::begin_run`]: super::Engine::begin_run
+    pub total: Option<Limit>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
@@ -107,6 +111,7 @@ impl Budgets {
             max: Duration::from_secs(24 * 3600),
             rules: Vec::new(),
             capacity: 200_000,
+            total: None,
         }
     }
 

@@ -215,18 +215,8 @@ impl Engine {
     /// other request of the caller's is a new attempt.
     pub fn cut(&mut self, key: StepKey, limit: Limit, now: Instant) -> Expiry {
         let expiry = self.expiry(key, limit);
+        self.leave_running(key);
         let step = &mut self.steps[key];
-        let left = LeftRunning {
-            resource: step.intent.resource.name().into(),
-            task: step.task().cloned(),
-        };
-        let running = &mut self.operations[step.operation].left_running;
-        if (step.intent.work.is_mutation() || left.task.is_some())
-            && !running.contains(&left)
-            && running.len() < MAX_LEFT
-        {
-            running.push(left);
-        }
         step.reported.cut |= limit.extent != Extent::Silence;
         step.result = Some(Outcome::Cut);
         step.last_seen = now;
@@ -240,6 +230,22 @@ impl Engine {
         self.cut_operation(operation, now);
         self.close_step(key);
         expiry
+    }
+
+    /// Notes that the step's work may go on upstream with nobody waiting for it.
+    pub(super) fn leave_running(&mut self, key: StepKey) {
+        let step = &self.steps[key];
+        let left = LeftRunning {
+            resource: step.intent.resource.name().into(),
+            task: step.task().cloned(),
+        };
+        let running = &mut self.operations[step.operation].left_running;
+        if (step.intent.work.is_mutation() || left.task.is_some())
+            && !running.contains(&left)
+            && running.len() < MAX_LEFT
+        {
+            running.push(left);
+        }
     }
 
     /// The step's task is known to run no longer. The step itself may have been forgotten.

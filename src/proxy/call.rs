@@ -275,6 +275,9 @@ fn report(upstream: &Upstream, failure: &Failure, stamp: Option<&Stamp>) -> Stri
     match (&failure.summary, failure.cause) {
         (Some(summary), Cause::Cut) => telemetry.cut(summary, &message),
         (_, Cause::CutAgain) => {}
+        (_, Cause::Cut | Cause::Refused | Cause::Silence) => {
+            telemetry.timed_out(&upstream.name, &message)
+        }
         _ => telemetry.failed(&upstream.name, &message),
     }
     message

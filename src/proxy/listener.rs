@@ -116,15 +116,19 @@ pub(super) async fn converse(
     visitor: Visitor,
 ) {
     let Visitor { peer, admitted, ref shutdown, .. } = visitor;
-    let (name, tls) = match &entrance {
-        Entrance::Listener(current) => (current.load().name.clone(), current.load().tls.clone()),
-        Entrance::Tunnel(opened) => (opened.upstream().name.clone(), opened.tls()),
+    let (upstream, tls) = match &entrance {
+        Entrance::Listener(current) => (current.load_full(), current.load().tls.clone()),
+        Entrance::Tunnel(opened) => (opened.upstream().clone(), opened.tls()),
     };
+    // The connection may outlast this version of the upstream.
+    let (name, proxy) = (upstream.name.clone(), upstream.proxy.clone());
+    drop(upstream);
     let (stream, scheme) = match tls {
         None => (Either::Right(tcp), Scheme::Http),
         Some(tls) => match Box::pin(timeout(HANDSHAKE_TIMEOUT, tls.accept(tcp))).await {
             Ok(Ok(stream)) => (Either::Left(stream), Scheme::Https),
             Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
+                proxy.telemetry.handshake_failed();
                 let advice = "clients must use https and trust the proxy's CA";
                 return tracing::warn!(upstream = &*name, %peer, %error, advice, "TLS handshake failed");
             }

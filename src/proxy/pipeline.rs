@@ -52,6 +52,7 @@ pub async fn handle(
     client: Client,
     request: http::Request<Incoming>,
 ) -> Result<Response<Either<Body, Stream>>, Abandoned> {
+    upstream.proxy.telemetry.arrived(&upstream.name);
     let logged = upstream
         .settings
         .access_log

@@ -1,22 +1,27 @@
 //! The log and the metrics. Neither ever sees a credential, a body or a query string.
 
+mod ledger;
 mod metrics;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{Method, StatusCode};
+use parking_lot::Mutex;
 use prometheus::IntGauge;
 use tracing::{error, info, warn};
 
+pub use self::ledger::{Ledger, Lines};
 use self::metrics::Metrics;
 use crate::config::LogFormat;
-use crate::engine::{Event, Kind, Mode, Outcome, Resource, Spelled, Summary, printable};
+use crate::engine::{Change, Event, Kind, Mode, Outcome, Resource, Spelled, Summary, printable};
 
 pub struct Telemetry {
     metrics: Metrics,
     /// Whether a full table has been logged, since the last operation that found room.
     full: AtomicBool,
+    ledger: Option<Mutex<Ledger>>,
 }
 
 /// Counted for as long as it is kept.
@@ -38,9 +43,10 @@ macro_rules! about {
 }
 
 /// Sends the log to standard error.
-pub fn start_log(format: LogFormat) {
+pub fn start_log(format: LogFormat, level: tracing::Level) {
     let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
+        .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false);
     match format {
@@ -51,7 +57,37 @@ pub fn start_log(format: LogFormat) {
 
 impl Telemetry {
     pub fn new() -> Result<Self, prometheus::Error> {
-        Ok(Self { metrics: Metrics::new()?, full: AtomicBool::new(false) })
+        Ok(Self { metrics: Metrics::new()?, full: AtomicBool::new(false), ledger: None })
+    }
+
+    /// Also keeps a ledger, for a summary at the end.
+    #[must_use]
+    pub fn with_ledger(self) -> Self {
+        Self { ledger: Some(Mutex::default()), ..self }
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.ledger.as_ref().map(|ledger| ledger.lock().clone()).unwrap_or_default()
+    }
+
+    /// A client's request has reached the listener of this upstream.
+    pub fn arrived(&self, upstream: &Arc<str>) {
+        self.enter(|ledger| *ledger.requests.entry(upstream.clone()).or_default() += 1);
+    }
+
+    /// A client has refused a listener's certificate, or does not speak TLS.
+    pub fn handshake_failed(&self) {
+        self.enter(|ledger| ledger.failed_handshakes += 1);
+    }
+
+    pub fn changed(&self, changes: &[Change]) {
+        self.enter(|ledger| changes.iter().for_each(|change| ledger.follow(change)));
+    }
+
+    fn enter(&self, entry: impl FnOnce(&mut Ledger)) {
+        if let Some(ledger) = &self.ledger {
+            entry(&mut ledger.lock());
+        }
     }
 
     pub fn event(&self, event: &Event) {
@@ -77,6 +113,7 @@ impl Telemetry {
             }
             Event::Overdue(expiry, mode) => {
                 self.metrics.overdue(&expiry.summary);
+                self.enter(|ledger| ledger.add_overdue(expiry));
                 let advice = match mode {
                     Mode::Enforce => {
                         "a cut would do harm here; a rule with force: true cuts it anyway"
@@ -106,10 +143,18 @@ impl Telemetry {
 
     pub fn cut(&self, summary: &Summary, message: &str) {
         self.metrics.cut(summary);
+        self.enter(|ledger| ledger.cuts.add(message));
         about!(warn, summary, error = message, "operation cut");
     }
 
+    /// A request that a spent budget has ended outside any wait: it was refused, or got no answer.
+    pub fn timed_out(&self, upstream: &str, message: &str) {
+        self.enter(|ledger| ledger.cuts.add(message));
+        warn!(upstream, error = message, "request failed");
+    }
+
     pub fn failed(&self, upstream: &str, message: &str) {
+        self.enter(|ledger| ledger.failures.add(message));
         warn!(upstream, error = message, "request failed");
     }
 

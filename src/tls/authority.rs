@@ -61,6 +61,10 @@ impl Authority {
         Ok(self)
     }
 
+    pub fn directory(&self) -> &StateDir {
+        &self.directory
+    }
+
     pub fn ca_file(&self) -> PathBuf {
         self.directory.path(CA_FILE)
     }
@@ -71,11 +75,11 @@ impl Authority {
 
     /// Writes the system's roots and this CA to one file. `SSL_CERT_FILE` replaces a program's
     /// roots, and Terraform still has its registry to reach.
-    pub fn write_trust_bundle(&self) -> Result<PathBuf, Error> {
+    pub fn write_trust_bundle(&self, directory: &StateDir) -> Result<PathBuf, Error> {
         let mut roots = rustls_native_certs::load_native_certs().certs;
         roots.retain(|root| *root != self.certificate);
         roots.push(self.certificate.clone());
-        Ok(self.directory.write(BUNDLE_FILE, &encode(&roots), Readers::Everyone)?)
+        Ok(directory.write(BUNDLE_FILE, &encode(&roots), Readers::Everyone)?)
     }
 
     /// A listener's TLS, with a new certificate for these host names and addresses.
@@ -93,7 +97,7 @@ impl Authority {
     }
 }
 
-fn encode<'c>(certificates: impl IntoIterator<Item = &'c CertificateDer<'static>>) -> String {
+pub fn encode<'c>(certificates: impl IntoIterator<Item = &'c CertificateDer<'static>>) -> String {
     let block =
         |certificate: &CertificateDer<'_>| pem::Pem::new("CERTIFICATE", certificate.to_vec());
     let blocks: Vec<_> = certificates.into_iter().map(block).collect();

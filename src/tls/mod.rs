@@ -14,7 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 
-pub use self::authority::Authority;
+pub use self::authority::{Authority, encode};
 pub use self::verify::{Fingerprint, Trust, client_config, explain};
 
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +75,7 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     let read =
         std::fs::read(path).map_err(pem::Error::Io).and_then(|text| parse_certificates(&text));
     read.map_err(|error| unreadable("a certificate", path, &error))

@@ -10,5 +10,6 @@ pub mod proxy;
 pub mod pve;
 pub mod replay;
 pub mod rig;
+pub mod sidecar;
 pub mod tunnel;
 pub mod wire;

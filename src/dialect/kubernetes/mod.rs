@@ -15,6 +15,7 @@ mod read;
 mod status;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod watch;
 mod write;
 
@@ -27,6 +28,7 @@ use http::Response;
 use self::address::Address;
 use self::client::{Client, Spent};
 use self::helm::Releases;
+use super::clients::Clients;
 use super::mutation::Mutation;
 use super::poll::{self, Read, Unlimited};
 use super::{
@@ -140,6 +142,10 @@ impl Dialect for Kubernetes {
 
     fn restore(&self, saved: &str, now: Instant) {
         self.releases.restore(saved, now);
+    }
+
+    fn clients(&self) -> Option<&'static Clients> {
+        Some(&variables::CLIENTS)
     }
 
     fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {

@@ -11,6 +11,7 @@ mod stop;
 #[cfg(test)]
 mod tests;
 mod upid;
+mod variables;
 mod waits;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use self::change::Change;
 use self::repeat::Repeats;
 use self::route::{Path, Route};
 use self::stop::Stops;
+use super::clients::Clients;
 use super::mutation::Mutation;
 use super::poll::{self, Read};
 use super::{
@@ -84,6 +86,10 @@ impl Dialect for Proxmox {
 
     fn error(&self, request: &Request, _: Cause, message: &str) -> Response<Bytes> {
         error::reply(request, message)
+    }
+
+    fn clients(&self) -> Option<&'static Clients> {
+        Some(&variables::CLIENTS)
     }
 
     fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {

@@ -17,6 +17,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod variables;
 mod wait;
 mod wire;
 
@@ -35,6 +36,7 @@ use self::read::PlainRead;
 use self::upkeep::{Chore, Upkeep};
 use self::wait::LongPoll;
 use self::wire::{Api, Call};
+use super::clients::Clients;
 use super::mutation::Mutation;
 use super::poll::Read;
 use super::{
@@ -154,6 +156,10 @@ impl Dialect for Vsphere {
         if let Some(logins) = saved::restore(saved, now) {
             *self.logins.lock() = logins;
         }
+    }
+
+    fn clients(&self) -> Option<&'static Clients> {
+        Some(&variables::CLIENTS)
     }
 
     fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {

@@ -1,0 +1,138 @@
+//! The flags of `run`, and the config that they make.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+
+use super::supervisor::Schedule;
+use crate::cli::wiring;
+use crate::config::{Config, LogFormat, Origin};
+use crate::dialect::PROFILES;
+use crate::engine::{Budget, Budgets, Mode, parse_duration};
+use crate::tls::{Fingerprint, Trust};
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// How long a whole operation may take, such as 10m. It replaces a config's budgets.default.
+    #[arg(long, env = "DEADLINED_BUDGET", required_unless_present = "config")]
+    budget: Option<Budget>,
+
+    /// How long the whole command may take, such as 50m. Then its waits are cut.
+    #[arg(long, env = "DEADLINED_TOTAL", value_name = "BUDGET")]
+    pub(super) total: Option<Budget>,
+
+    /// How long after --total a command that is still there gets one SIGINT.
+    // Longer than the 2m that a clean-up gets, so that no rollback is interrupted.
+    #[arg(long, value_parser = parse_duration, default_value = "2m30s", value_name = "DURATION")]
+    interrupt_after: Duration,
+
+    /// How long after that SIGINT it is killed.
+    #[arg(long, value_parser = parse_duration, default_value = "1m", value_name = "DURATION")]
+    kill_after: Duration,
+
+    /// Fail if anything was cut, or if an upstream got no request, even if the command succeeds.
+    #[arg(long)]
+    pub(super) strict: bool,
+
+    /// A config file, for its budgets and for any upstreams that it has.
+    #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The Proxmox VE API, in place of the one in the environment.
+    // A string, because clap's error would repeat a URL with a password in it.
+    #[arg(long, value_name = "URL")]
+    proxmox: Option<String>,
+
+    /// The vCenter or ESXi API, in place of the one in the environment.
+    #[arg(long, value_name = "URL")]
+    vsphere: Option<String>,
+
+    /// The kubeconfig, in place of the one in the environment.
+    #[arg(long, value_name = "FILE")]
+    pub(super) kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context, which becomes the command's current one.
+    #[arg(long, value_name = "NAME")]
+    pub(super) context: Option<String>,
+
+    /// Trust this CA for the upstream. On a Proxmox node it is /etc/pve/pve-root-ca.pem.
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// Trust the upstream certificate with this SHA-256. May be repeated.
+    #[arg(long, value_name = "SHA256", value_delimiter = ',')]
+    fingerprint: Vec<Fingerprint>,
+
+    /// Do not check the upstream's certificate.
+    #[arg(long)]
+    insecure: bool,
+
+    /// Keep the history here, and a CA that lasts, to be trusted once [default: a throwaway CA].
+    #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
+    pub(super) state_dir: Option<PathBuf>,
+
+    /// Whether to cut waits, or only to report which would be cut [default: enforce].
+    #[arg(long, env = "DEADLINED_MODE")]
+    mode: Option<Mode>,
+
+    /// The form of the log and the summary on standard error [default: text].
+    #[arg(long, env = "DEADLINED_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+
+    /// Log every operation, not only what goes wrong.
+    #[arg(long, short)]
+    pub(super) verbose: bool,
+
+    /// The command and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub(super) command: Vec<OsString>,
+}
+
+impl Run {
+    /// With only the upstreams of the config file so far.
+    pub(super) fn config(&self) -> anyhow::Result<Config> {
+        let mut config = match &self.config {
+            Some(path) => {
+                let dialects = PROFILES.iter().filter_map(|profile| (profile.build)().clients());
+                let later: Vec<_> = dialects.map(|clients| clients.upstream).collect();
+                let checked = |config| wiring::check_rules(&config, &later).map(|()| config);
+                Config::load_partial(path)
+                    .and_then(checked)
+                    .with_context(|| path.display().to_string())?
+            }
+            None => Config::new(Budgets::new(self.budget.context("--budget is missing")?)),
+        };
+        if let Some(budget) = self.budget {
+            (config.budgets.default, config.budgets.default_setting) = (budget, "--budget");
+        }
+        // These are the service's, which may be running with the same file.
+        (config.admin, config.ca_export, config.connect) = (None, None, None);
+        config.state_dir = self.state_dir.clone().or(config.state_dir);
+        config.budgets.mode = self.mode.unwrap_or(config.budgets.mode);
+        config.log_format = self.log_format.unwrap_or(config.log_format);
+        Ok(config)
+    }
+
+    /// The URL that a flag gives for this kind of API.
+    pub(super) fn url(&self, kind: &str) -> anyhow::Result<Option<Origin>> {
+        let flags = [("proxmox", &self.proxmox), ("vsphere", &self.vsphere)];
+        let url =
+            flags.into_iter().find(|(flag, _)| *flag == kind).and_then(|(_, url)| url.as_ref());
+        url.map(|url| url.parse().map_err(|why| anyhow!("--{kind}: {why}"))).transpose()
+    }
+
+    /// `None` unless a flag says whom to trust.
+    pub(super) fn trust(&self) -> anyhow::Result<Option<Trust>> {
+        let trust = Trust::choose(self.ca_file.clone(), self.fingerprint.clone(), self.insecure)
+            .context("keep only one of --ca-file, --fingerprint and --insecure")?;
+        Ok(Some(trust).filter(|trust| *trust != Trust::System))
+    }
+
+    /// What follows when `--total` is `spent`.
+    pub(super) fn schedule(&self, spent: Instant) -> Schedule {
+        let interrupt = spent + self.interrupt_after;
+        Schedule { interrupt, kill_after: self.kill_after }
+    }
+}

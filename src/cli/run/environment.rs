@@ -1,0 +1,152 @@
+//! What the environment says about trust, and how the command's environment differs from it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use rustls::pki_types::CertificateDer;
+
+use super::discovery::{Discovery, Route, Way};
+use crate::cli::listeners::{self, Listeners, Notice};
+use crate::config::Config;
+use crate::dialect::Profile;
+use crate::dialect::clients::{Client, Form};
+use crate::state::{Readers, StateDir};
+use crate::tls::{self, Trust};
+
+/// Python's requests reads the first that is set, and neither is any one API's.
+const BUNDLES: [&str; 2] = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
+const FORWARD_PROXIES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
+
+/// The variables to set for the command.
+pub type Changes = BTreeMap<&'static str, OsString>;
+
+/// To clients, an empty variable is one that is not set.
+pub fn read(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// CI systems set variables with no shell to expand the `~`, and Terraform does it for them.
+pub fn expand(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    }
+}
+
+/// What the client would have checked the upstream's certificate against.
+pub fn trust(client: &Client) -> Result<Trust, String> {
+    if client.check.is_off(read) {
+        return Ok(Trust::Insecure);
+    }
+    let first = client.ca_files.iter().find(|name| read(name).is_some());
+    first.map_or(Ok(Trust::System), |name| roots(name).map(Trust::Cas))
+}
+
+pub fn changes(
+    found: &Discovery,
+    config: &Config,
+    listeners: &Listeners,
+    files: &StateDir,
+) -> anyhow::Result<Changes> {
+    let (notices, mut changes) = (listeners.notices(), Changes::new());
+    let Some(trust) = listeners.trust() else { return Ok(changes) };
+    for route in &found.routes {
+        point(route, &notices, files, &mut changes)?;
+    }
+    // The config's other upstreams get what `serve` would print, where the user has set nothing.
+    for (position, upstream) in config.upstreams[..found.configured].iter().enumerate() {
+        let clients = Profile::find(&upstream.kind.value).and_then(|it| (it.build)().clients());
+        let mut clients = clients.iter().flat_map(|clients| clients.all);
+        let from_files = |client: &Client| matches!(client.form, Form::Kubeconfig { .. });
+        let routed = |client: &Client| !from_files(client) || read(client.variable).is_some();
+        if clients.any(routed) {
+            continue;
+        }
+        for variable in notices[position].variables.iter().filter(|it| read(it.name).is_none()) {
+            changes.entry(variable.name).or_insert_with(|| variable.value.clone().into());
+        }
+    }
+    extend_trust(found, trust, files, &mut changes)?;
+    bypass_forward_proxy(&mut changes);
+    Ok(changes)
+}
+
+fn point(
+    Route { client, way }: &Route,
+    notices: &[&Notice],
+    files: &StateDir,
+    changes: &mut Changes,
+) -> anyhow::Result<()> {
+    match way {
+        Way::Address(upstream, spelling) => {
+            let variables =
+                spelling.point(client, notices[*upstream].address.context("no listener")?);
+            changes.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
+        }
+        Way::Kubeconfig(merged, contexts) => {
+            let mut merged = merged.clone();
+            for (upstream, context) in contexts {
+                let (_, proxy) =
+                    notices[*upstream].client_file.as_ref().context("no identity to lend")?;
+                merged.redirect(context, &serde_json::from_str(proxy)?);
+            }
+            let file = files.write(client.variable, &merged.text(), Readers::Owner)?;
+            changes.insert(client.variable, file.into());
+        }
+    }
+    Ok(())
+}
+
+/// Each variable that names roots gets the proxy's CA beside those that it had, and no others.
+fn extend_trust(
+    found: &Discovery,
+    trust: &listeners::Trust,
+    files: &StateDir,
+    changes: &mut Changes,
+) -> anyhow::Result<()> {
+    changes.insert("SSL_CERT_FILE", trust.bundle.clone().into());
+    if BUNDLES.iter().all(|name| read(name).is_none()) {
+        changes.insert(BUNDLES[0], trust.bundle.clone().into());
+    }
+    let own = tls::read_certificates(&trust.ca_file)?;
+    let of_clients = found.routes.iter().flat_map(|route| route.client.ca_files);
+    for &name in of_clients.chain(&BUNDLES).filter(|name| read(name).is_some()) {
+        // One that cannot be read stays, for the client to complain of.
+        if let Ok(roots) = roots(name) {
+            let text = tls::encode(roots.iter().chain(&own));
+            changes
+                .insert(name, files.write(&format!("{name}.pem"), &text, Readers::Owner)?.into());
+        }
+    }
+    Ok(())
+}
+
+/// Unlike Go, Python and curl would ask a forward proxy for this machine's loopback.
+fn bypass_forward_proxy(changes: &mut Changes) {
+    if FORWARD_PROXIES.iter().all(|name| read(name).is_none()) {
+        return;
+    }
+    for (name, other) in [("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")] {
+        let hosts = match read(name).or_else(|| read(other)) {
+            Some(hosts) if hosts == "*" => hosts,
+            Some(hosts) => format!("{hosts},127.0.0.1"),
+            None => "127.0.0.1".to_owned(),
+        };
+        changes.insert(name, hosts.into());
+    }
+}
+
+/// The certificates of the files that a variable lists, or of those in a directory.
+fn roots(variable: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    let mut roots = Vec::new();
+    for path in std::env::split_paths(&read(variable).unwrap_or_default()).map(expand) {
+        roots.extend(if path.is_dir() {
+            rustls_native_certs::load_certs_from_paths(None, Some(&path)).certs
+        } else {
+            tls::read_certificates(&path).map_err(|error| format!("{variable}: {error}"))?
+        });
+    }
+    Ok(roots)
+}

@@ -1,0 +1,154 @@
+//! Waits for the command, sees that each signal reaches it once, and ends it if it outstays
+//! `--total`.
+
+use std::collections::HashMap;
+use std::future::pending;
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use tokio::time::{sleep, sleep_until};
+
+use super::command::{Command, Exit};
+use super::signals::Signals;
+use super::throwaway::Throwaway;
+use super::witness::Witnessing;
+use super::{family, say};
+use crate::clock::now;
+use crate::engine::Spelled;
+
+/// `timeout` signals its child and then the group, and systemd one process after another. Within
+/// this time, that is one signal.
+const SETTLE: Duration = Duration::from_millis(200);
+
+pub struct Supervisor {
+    command: Command,
+    witness: Option<Witnessing>,
+    /// When each signal was last known to have gone to the whole group.
+    shared: HashMap<Signal, Instant>,
+    /// Whether the command has been asked to stop. Terraform takes a second request as "abort
+    /// without saving".
+    asked_to_stop: bool,
+}
+
+/// What becomes of a command that is still there when `--total` is long spent.
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    pub interrupt: Instant,
+    pub kill_after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    ByItself(Exit),
+    Interrupted,
+    Killed,
+}
+
+impl Supervisor {
+    /// The witness starts second: a signal that only it had seen would be lost to the command.
+    pub fn new(command: Command, throwaway: &Throwaway) -> Self {
+        let witness = Witnessing::start(throwaway.path()).inspect_err(
+            |error| tracing::warn!(%error, "signals to the process group may arrive twice"),
+        );
+        Self { command, witness: witness.ok(), shared: HashMap::new(), asked_to_stop: false }
+    }
+
+    pub async fn wait(
+        &mut self,
+        signals: &mut Signals,
+        schedule: Option<Schedule>,
+    ) -> io::Result<Ending> {
+        let (mut due, mut forced) = (schedule.map(|schedule| schedule.interrupt), None);
+        let kill_after = schedule.map(|schedule| schedule.kill_after).unwrap_or_default();
+        // Once the command has gone, its children can no longer be found through it.
+        let mut interrupted = Vec::new();
+        let exit = loop {
+            tokio::select! {
+                biased;
+                exit = self.command.exited() => break exit?,
+                signal = signals.next() => self.pass_on(signal).await,
+                () = until(due) => if forced.is_none() {
+                    interrupted = self.interrupt(kill_after);
+                    (due, forced) = (Some(now() + kill_after), Some(Ending::Interrupted));
+                } else {
+                    self.kill();
+                    (due, forced) = (None, Some(Ending::Killed));
+                },
+            }
+        };
+        // A shell may die of the SIGINT at once, while the Terraform under it is saving its state.
+        while forced == Some(Ending::Interrupted) && family::retain_living(&mut interrupted) {
+            if due.is_some_and(|due| now() >= due) {
+                say("what the command started is still there: sending SIGKILL");
+                interrupted.iter().for_each(|&pid| family::signal_all(pid, Signal::SIGKILL));
+                forced = Some(Ending::Killed);
+            }
+            sleep(SETTLE).await;
+        }
+        if let Some(witness) = self.witness.take() {
+            witness.dismiss().await;
+        }
+        // They were for the command, and are no call to cut the wind-down short.
+        while signals.pending().is_some() {}
+        Ok(forced.unwrap_or(Ending::ByItself(exit)))
+    }
+
+    async fn pass_on(&mut self, signal: Signal) {
+        self.asked_to_stop |= matches!(signal, Signal::SIGINT | Signal::SIGTERM);
+        let echo = self.shared.get(&signal).is_some_and(|&at| now() < at + SETTLE);
+        if !echo {
+            sleep(SETTLE).await;
+        }
+        let shared = self.went_to_group(signal).await;
+        if shared {
+            self.shared.insert(signal, now());
+        }
+        let arrived = if shared { self.command.shares_group() } else { echo };
+        if !arrived {
+            // It fails only if the command has changed its user.
+            let _ = kill(self.command.pid(), signal);
+        }
+    }
+
+    async fn went_to_group(&mut self, signal: Signal) -> bool {
+        if let Some(witness) = &mut self.witness
+            && let Some(saw) = witness.saw(signal).await
+        {
+            return saw;
+        }
+        self.witness = None;
+        // The best guess: these two come from the keyboard, if there is one.
+        matches!(signal, Signal::SIGINT | Signal::SIGQUIT)
+            && std::fs::File::open("/dev/tty").is_ok()
+    }
+
+    /// As Ctrl-C would, since a script does not pass a SIGINT on. Returns whom it concerns.
+    fn interrupt(&mut self, kill_after: Duration) -> Vec<nix::unistd::Pid> {
+        let job = family::job(self.command.pid());
+        let then = Spelled(kill_after);
+        if self.asked_to_stop {
+            say(&format!(
+                "--total is spent and the command has already been asked to stop: SIGKILL follows in {then}"
+            ));
+        } else {
+            say(&format!(
+                "--total is spent and the command is still there: sending SIGINT; SIGKILL follows in {then}"
+            ));
+            job.iter().for_each(|&pid| _ = kill(pid, Signal::SIGINT));
+        }
+        job
+    }
+
+    fn kill(&self) {
+        say("the command is still there: sending SIGKILL");
+        family::signal_all(self.command.pid(), Signal::SIGKILL);
+    }
+}
+
+async fn until(due: Option<Instant>) {
+    match due {
+        Some(due) => sleep_until(due.into()).await,
+        None => pending().await,
+    }
+}

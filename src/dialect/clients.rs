@@ -1,0 +1,83 @@
+//! How an API's clients read their environment, so that `run` can find the upstream there and put
+//! the proxy in its place.
+
+pub struct Clients {
+    /// What to call an upstream that no config has named.
+    pub upstream: &'static str,
+    pub all: &'static [Client],
+}
+
+/// The clients that read one variable.
+pub struct Client {
+    /// It says where the API is.
+    pub variable: &'static str,
+    pub form: Form,
+    /// The variables that name CA files in place of the system's roots. The first that is set counts.
+    pub ca_files: &'static [&'static str],
+    pub check: Check,
+    /// Variables with which the client would not work through the proxy, so that it is left alone.
+    pub obstacles: &'static [&'static str],
+}
+
+/// How a variable gives the address.
+#[derive(Clone, Copy)]
+pub enum Form {
+    /// With or without the scheme.
+    Url,
+    /// `HOST` or `HOST:PORT`.
+    Authority,
+    /// The same, with the port in a variable of its own.
+    Host { port: &'static str, default_port: u16 },
+    /// Kubeconfig files, and the variable that picks another context than the current one.
+    Kubeconfig { context: Choice, files: Files },
+}
+
+/// A variable that picks a context, by how many of the kubeconfig's readers obey it.
+#[derive(Clone, Copy)]
+pub enum Choice {
+    ForAll(&'static str),
+    ForSome(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Files {
+    One,
+    /// Separated as in `PATH`.
+    List,
+}
+
+/// The variable that turns off a client's check of the upstream's certificate.
+#[derive(Clone, Copy)]
+pub enum Check {
+    Always,
+    OffIfTrue(&'static str),
+    OffIfFalse(&'static str),
+}
+
+impl Client {
+    /// One with no settings but its address.
+    pub const fn new(variable: &'static str, form: Form) -> Self {
+        Self { variable, form, ca_files: &[], check: Check::Always, obstacles: &[] }
+    }
+}
+
+impl Choice {
+    pub fn variable(self) -> &'static str {
+        let (Self::ForAll(variable) | Self::ForSome(variable)) = self;
+        variable
+    }
+}
+
+impl Check {
+    /// Only a value that the client itself would take that way turns the check off.
+    pub fn is_off(self, read: impl Fn(&str) -> Option<String>) -> bool {
+        let (variable, words): (_, &[_]) = match self {
+            Self::Always => return false,
+            // Go's ParseBool.
+            Self::OffIfTrue(variable) => (variable, &["1", "t", "true"]),
+            // Ansible's booleans.
+            Self::OffIfFalse(variable) => (variable, &["0", "f", "false", "n", "no", "off"]),
+        };
+        read(variable).is_some_and(|value| words.contains(&&*value.to_ascii_lowercase()))
+    }
+}

@@ -1,0 +1,27 @@
+//! Where Proxmox's clients look for it.
+
+use crate::dialect::clients::{Check, Client, Clients, Form};
+
+pub static CLIENTS: Clients = Clients {
+    upstream: "pve",
+    all: &[
+        // bpg and Pulumi
+        Client {
+            check: Check::OffIfTrue("PROXMOX_VE_INSECURE"),
+            ..Client::new("PROXMOX_VE_ENDPOINT", Form::Url)
+        },
+        // Telmate
+        Client {
+            check: Check::OffIfTrue("PM_TLS_INSECURE"),
+            ..Client::new("PM_API_URL", Form::Url)
+        },
+        // Packer
+        Client::new("PROXMOX_URL", Form::Url),
+        // Ansible, which goes through Python's requests
+        Client {
+            ca_files: &["PROXMOX_CA_PATH", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"],
+            check: Check::OffIfFalse("PROXMOX_VALIDATE_CERTS"),
+            ..Client::new("PROXMOX_HOST", Form::Host { port: "PROXMOX_PORT", default_port: 8006 })
+        },
+    ],
+};

@@ -1,0 +1,27 @@
+//! Where vSphere's clients look for it.
+
+use crate::dialect::clients::{Check, Client, Clients, Form};
+
+pub static CLIENTS: Clients = Clients {
+    upstream: "vsphere",
+    all: &[
+        // Terraform and Pulumi
+        Client {
+            check: Check::OffIfTrue("VSPHERE_ALLOW_UNVERIFIED_SSL"),
+            ..Client::new("VSPHERE_SERVER", Form::Authority)
+        },
+        // govc. A client certificate would end at the proxy, and a known host is a SHA-1.
+        Client {
+            ca_files: &["GOVC_TLS_CA_CERTS"],
+            check: Check::OffIfTrue("GOVC_INSECURE"),
+            obstacles: &["GOVC_CERTIFICATE", "GOVC_TLS_KNOWN_HOSTS"],
+            ..Client::new("GOVC_URL", Form::Url)
+        },
+        // Ansible. Its forward proxy could not reach this machine's loopback.
+        Client {
+            check: Check::OffIfFalse("VMWARE_VALIDATE_CERTS"),
+            obstacles: &["VMWARE_PROXY_HOST"],
+            ..Client::new("VMWARE_HOST", Form::Host { port: "VMWARE_PORT", default_port: 443 })
+        },
+    ],
+};
