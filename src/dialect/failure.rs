@@ -12,6 +12,8 @@ pub struct Failure {
     clauses: Vec<String>,
     /// The step or operation that it ends, if any.
     pub summary: Option<Box<Summary>>,
+    /// Further steps that it is the first to cut, where one request waits for several.
+    pub others: Vec<Summary>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +58,7 @@ pub enum FaultKind {
 
 impl Failure {
     pub fn new(cause: Cause, clause: impl Into<String>) -> Self {
-        Self { cause, clauses: vec![clause.into()], summary: None }
+        Self { cause, clauses: vec![clause.into()], summary: None, others: Vec::new() }
     }
 
     /// `shutdown of VM 1301 exceeded its 3m budget (rule 1); last state: running`

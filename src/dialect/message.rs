@@ -22,6 +22,21 @@ pub struct Reply {
     pub body: Option<Bytes>,
 }
 
+/// A path as it may be shown: a UUID in it can be a session's key or a ticket.
+pub fn mask_uuids(path: &str) -> String {
+    let mut path = path.as_bytes().to_vec();
+    let fits =
+        |(byte, shape): (&u8, &u8)| byte == shape || (*shape == b'x' && byte.is_ascii_hexdigit());
+    for start in 0..path.len() {
+        if let Some(part) = path.get_mut(start..start + UUID.len())
+            && part.iter().zip(UUID).all(fits)
+        {
+            part.copy_from_slice(UUID);
+        }
+    }
+    String::from_utf8_lossy(&path).into_owned()
+}
+
 impl Request {
     pub fn path(&self) -> &str {
         self.head.uri.path()
@@ -71,18 +86,7 @@ impl Request {
 
     /// For messages and logs, so without the query or any UUID, either of which can be a ticket.
     pub fn describe(&self) -> String {
-        let mut path = self.path().as_bytes().to_vec();
-        let fits = |(byte, shape): (&u8, &u8)| {
-            byte == shape || (*shape == b'x' && byte.is_ascii_hexdigit())
-        };
-        for start in 0..path.len() {
-            if let Some(part) = path.get_mut(start..start + UUID.len())
-                && part.iter().zip(UUID).all(fits)
-            {
-                part.copy_from_slice(UUID);
-            }
-        }
-        printable(&format!("{} {}", self.head.method, String::from_utf8_lossy(&path)), 240)
+        printable(&format!("{} {}", self.head.method, mask_uuids(self.path())), 240)
     }
 }
 

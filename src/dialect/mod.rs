@@ -34,9 +34,9 @@ use bytes::Bytes;
 use self::clients::Clients;
 pub use self::exchange::{Context, Errand, Exchange, Forward, Intake, Next, Traffic, Transit};
 pub use self::failure::{Cause, Failure, Fault, FaultKind};
-pub use self::message::{Reply, Request};
+pub use self::message::{Reply, Request, mask_uuids};
 pub use self::options::{Options, Switch};
-use crate::engine::{Action, OperationId, Program};
+use crate::engine::{Action, Program};
 
 /// Every dialect. A new API is a folder and a line here.
 pub static PROFILES: &[&Profile] = &[
@@ -56,8 +56,13 @@ pub trait Dialect: Send + Sync {
         Program::Unknown
     }
 
-    /// An id that the API carries outside HTTP's headers, if `id_headers` lists its name.
-    fn operation_id(&self, _request: &Request, _id_headers: &[HeaderName]) -> Option<OperationId> {
+    /// The name and the value of an id that the API carries outside HTTP's headers, if `id_headers`
+    /// lists that name.
+    fn operation_id(
+        &self,
+        _request: &Request,
+        _id_headers: &[HeaderName],
+    ) -> Option<(&'static str, String)> {
         None
     }
 

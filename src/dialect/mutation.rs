@@ -20,6 +20,11 @@ pub trait Change: Send + 'static {
         None
     }
 
+    /// Whether the reply comes only once the work is done, so that `budget: none` lifts its limit.
+    fn blocks(&self, _request: &Request) -> bool {
+        false
+    }
+
     /// The upstream took the credential and answered, for better or worse.
     fn accepted(&mut self, mutation: &Mutation, reply: &Reply, cx: &mut Context<'_>);
 
@@ -66,6 +71,12 @@ impl Mutation {
         let step = self.begun?.step;
         cx.engine.confirm(cx.visit, step, self.sent(cx), started, cx.now);
         Some(step)
+    }
+
+    /// Whether it has been sent, as a step that has no deadline.
+    pub fn is_unlimited(&self, cx: &Context<'_>) -> bool {
+        cx.transit.sent.is_some()
+            && self.begun.is_some_and(|begun| cx.engine.limit(begun.step, cx.now).is_none())
     }
 
     /// An upload that makes progress keeps moving this, so it has no budget of its own.
@@ -169,7 +180,8 @@ impl<C: Change> Exchange for Tracked<C> {
     }
 
     fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
-        self.mutation.wake_at(cx)
+        let unlimited = self.mutation.is_unlimited(cx) && self.change.blocks(cx.request);
+        self.mutation.wake_at(cx).filter(|_| !unlimited)
     }
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {

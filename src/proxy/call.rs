@@ -280,6 +280,7 @@ fn report(upstream: &Upstream, failure: &Failure, stamp: Option<&Stamp>) -> Stri
         }
         _ => telemetry.failed(&upstream.name, &message),
     }
+    failure.others.iter().for_each(|summary| telemetry.cut(summary, &message));
     message
 }
 

@@ -16,7 +16,9 @@ use super::redirect::{self, Destination};
 use super::tunnel::Tunnel;
 use super::{Lender, Upstream, headers, now};
 use crate::config::Origin;
-use crate::dialect::{Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit};
+use crate::dialect::{
+    Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit, mask_uuids,
+};
 use crate::engine::{Budgets, Mode, OperationId};
 use crate::identity;
 
@@ -163,8 +165,8 @@ impl Sending {
                 _ => return Ok(answer),
             }
             if visited.contains(&target) || visited.len() > MAX_REDIRECTS {
-                let detail =
-                    format_args!("the upstream sent a redirect loop through {}", target.path());
+                let path = mask_uuids(target.path());
+                let detail = format_args!("the upstream sent a redirect loop through {path}");
                 return Err(Fault::new(FaultKind::RedirectLoop, detail));
             }
         }

@@ -43,6 +43,11 @@ fn parse<T>(
     read(first.as_bytes()).map(Some).map_err(|why| malformed(name, &why))
 }
 
+/// Reads an id that a dialect has found in the body.
+pub fn carried_id(name: &str, value: &str) -> Result<OperationId, Failure> {
+    id(value.as_bytes()).map_err(|why| invalid(name, &why))
+}
+
 pub fn id(value: &[u8]) -> Result<OperationId, String> {
     OperationId::parse(value)
         .ok_or_else(|| format!("use 1 to {} printable ASCII characters", OperationId::MAX_LENGTH))
@@ -66,7 +71,10 @@ fn malformed(name: &HeaderName, why: &str) -> Failure {
         let (first, rest) = word.split_at(word.len().min(1));
         first.to_uppercase() + rest
     });
-    let name = words.collect::<Vec<_>>().join("-");
+    invalid(&words.collect::<Vec<_>>().join("-"), why)
+}
+
+fn invalid(name: &str, why: &str) -> Failure {
     Failure::new(Cause::Invalid, format!("the {name} header is malformed: {why}"))
 }
 

@@ -17,7 +17,7 @@ use super::follow::Stream;
 use super::forward::INSPECT_LIMIT;
 use super::pool::Route;
 use super::{Upstream, headers, now, redirect};
-use crate::dialect::{Cause, Failure, FaultKind, Intake, Request};
+use crate::dialect::{Cause, Failure, FaultKind, Intake, Request, mask_uuids};
 use crate::engine::{Labels, Stamp};
 
 /// The call ended with no reply to give. hyper closes the connection.
@@ -62,7 +62,7 @@ pub async fn handle(
         let operation = headers::operation(response.headers());
         upstream.proxy.telemetry.request(
             &upstream.name,
-            (&method, uri.path()),
+            (&method, &mask_uuids(uri.path())),
             response.status(),
             operation,
             now() - began,
@@ -97,13 +97,10 @@ async fn respond(
         Ok(labels) => take_in(upstream, &mut request, &mut body).await.map(|()| labels),
         Err(failure) => Err(failure),
     };
-    let mut labels = match labels {
+    let labels = match labels.and_then(|labels| with_carried_id(upstream, &request, labels)) {
         Ok(labels) => labels,
         Err(failure) => return Ok(render(upstream, &request, &failure, None).map(Either::Left)),
     };
-    if labels.operation.is_none() {
-        labels.operation = upstream.dialect.operation_id(&request, &upstream.settings.id_headers);
-    }
 
     let request = Arc::new(request);
     let dialect = upstream.dialect.clone();
@@ -166,6 +163,20 @@ fn labels(upstream: &Upstream, way: &Way, request: &Request) -> Result<Labels, F
         Way::Astray(why) => Err(invalid(request, why)),
         _ => Ok(own),
     }
+}
+
+fn with_carried_id(
+    upstream: &Upstream,
+    request: &Request,
+    mut labels: Labels,
+) -> Result<Labels, Failure> {
+    if labels.operation.is_none()
+        && let Some((name, value)) =
+            upstream.dialect.operation_id(request, &upstream.settings.id_headers)
+    {
+        labels.operation = Some(headers::carried_id(name, &value)?);
+    }
+    Ok(labels)
 }
 
 fn invalid(request: &Request, why: &str) -> Failure {

@@ -60,7 +60,7 @@ impl Rig {
     pub async fn with_options(budgets: &str, options: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = format!(
-            "id_headers: [X-Operation-Id, operationID]\nbudgets: {{ {budgets} }}\n\
+            "access_log: true\nid_headers: [X-Operation-Id, operationID]\nbudgets: {{ {budgets} }}\n\
              upstreams: {{ vcenter: {{ kind: vsphere, listen: '127.0.0.1:0', \
              url: 'http://{}', options: {{ {options} }} }} }}",
             listener.local_addr().unwrap()

@@ -93,3 +93,13 @@ async fn a_slow_read_is_overdue_and_is_not_failed() {
     assert!(tokio::time::timeout(secs(4), read).await.is_err());
     assert_eq!(rig.proxy.event("wait overdue").await["action"], "read");
 }
+
+#[tokio::test]
+async fn a_malformed_operation_id_is_refused_by_name() {
+    let (rig, capture) = (Rig::start("default: 1m").await, load(GOVMOMI));
+    let call = capture[position(&capture, &["<PowerOffVM_Task", ">op-7<"])]
+        .replace(">op-7<", &format!(">{}<", "7".repeat(129)));
+    let reply = rig.send(&call.request, Act::Reply(call.reply)).await;
+    assert_eq!((reply.status, rig.of_clients().len()), (500, 0));
+    assert_says(&reply.text(), &["SystemError", "the operationID header is malformed"]);
+}

@@ -61,11 +61,15 @@ pub fn of_method(method: &str) -> Option<Action> {
     })
 }
 
-/// Whether a method that begins no step changes nothing, and so may be sent again. `ReadNext...`
-/// and `ContinueRetrieve...` are missing on purpose: they move a cursor.
+/// Whether a method that begins no step changes nothing, and so may be sent again.
 pub fn is_read(method: &str) -> bool {
     const VERBS: &[&str] = &["Retrieve", "Fetch", "Query", "Find", "List", "Has", "Browse"];
     begins(method.strip_prefix("Pbm").unwrap_or(method), VERBS)
+}
+
+/// Whether a method reads a further page. That moves a cursor, so it is sent only once.
+pub fn turns_page(method: &str) -> bool {
+    begins(method, &["ContinueRetrieve", "ReadNext", "ReadPrevious"])
 }
 
 /// Whether `on_expiry: cancel` may stop such a task, given that vSphere says it can.
@@ -82,7 +86,8 @@ pub fn intent(action: Action, resource: Resource) -> Intent {
         _ => Effect::Modify,
     };
     let work = match action {
-        STOP | DESTROY | ROLLBACK | DELETE_SNAPSHOT => Work::CleanUp,
+        // The Terraform provider answers a refused shutdown by pulling the plug.
+        SHUTDOWN | STOP | DESTROY | ROLLBACK | DELETE_SNAPSHOT => Work::CleanUp,
         ADDRESS | CUSTOMIZATION => Work::Observed,
         READ | Action::POLL => Work::Repeated,
         REBOOT => Work::Immediate,

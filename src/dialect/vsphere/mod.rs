@@ -1,6 +1,7 @@
 //! vSphere: SOAP and VI/JSON, where a wait is a long poll that names only its collector, and REST.
 
 mod actions;
+mod blocking;
 mod change;
 mod customization;
 mod error;
@@ -30,6 +31,7 @@ use http::{HeaderName, Response};
 use memchr::memmem;
 use parking_lot::Mutex;
 
+use self::blocking::Blocking;
 use self::change::Method;
 use self::logins::Logins;
 use self::read::PlainRead;
@@ -41,9 +43,9 @@ use super::mutation::Mutation;
 use super::poll::Read;
 use super::{
     Cause, Context, Credentials, Dialect, Endpoint, Exchange, Intake, Profile, Protocol, Reply,
-    Request, Standing, Switch, Variable,
+    Request, Standing, Switch, Traffic, Variable,
 };
-use crate::engine::{Digest, OperationId, Program};
+use crate::engine::{Digest, Program};
 
 /// Whether a customization's result is delivered to a client that has missed it.
 const HEAL: Switch = Switch { name: "heal", default: true };
@@ -97,8 +99,11 @@ impl Vsphere {
             // One failure ends govmomi's keep-alive loop for good, so it is never a wait.
             "CurrentTime" | "SessionIsActive" => Box::new(Read::new(cx)),
             method if actions::is_read(method) => polls::recognize(&self, login, &call, cx)
-                .unwrap_or_else(|| PlainRead::boxed(call.this, cx)),
-            _ => Box::new(Mutation::untracked(cx)),
+                .unwrap_or_else(|| Box::new(PlainRead::new(call.this, Traffic::Read, cx))),
+            method if actions::turns_page(method) => {
+                Box::new(PlainRead::new(call.this, Traffic::Mutation, cx))
+            }
+            _ => Blocking::boxed(call.this, cx),
         }
     }
 }
@@ -115,9 +120,13 @@ impl Dialect for Vsphere {
         session::of(request).map_or(Program::Unknown, Program::Named)
     }
 
-    fn operation_id(&self, request: &Request, id_headers: &[HeaderName]) -> Option<OperationId> {
+    fn operation_id(
+        &self,
+        request: &Request,
+        id_headers: &[HeaderName],
+    ) -> Option<(&'static str, String)> {
         id_headers.iter().find(|&name| name == "operationid")?;
-        OperationId::parse(wire::operation_id(request.bytes())?.as_bytes())
+        Some(("operationID", wire::operation_id(request.bytes())?))
     }
 
     fn intake(&self, request: &Request) -> Intake {

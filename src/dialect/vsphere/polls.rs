@@ -3,16 +3,18 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
 use memchr::memmem::Finder;
 
 use super::job::Report;
+use super::read::PlainRead;
 use super::spec::Spec;
 use super::state::{Customization, Goal, Job, Subject};
 use super::wire::{Call, Document, Encoding, Node};
 use super::{Vsphere, customization};
 use crate::dialect::poll::{Poll, Probe, unclear};
-use crate::dialect::{Context, Exchange, Failure, Reply, Traffic};
+use crate::dialect::{Context, Exchange, Failure, Fault, Next, Reply, Traffic};
 use crate::engine::{Digest, Expiry, Harm, Progress, Sighting, Wait};
 
 /// Most reads have none of these, and are passed on without their arguments being parsed.
@@ -36,6 +38,12 @@ struct JobPoll {
 }
 
 struct PowerPoll(Shape);
+
+/// A poll that may not be cut would still get the `read` budget. This one is then a plain read.
+struct ShutdownPoll {
+    poll: Poll<PowerPoll>,
+    read: PlainRead,
+}
 
 struct EventPoll {
     vsphere: Arc<Vsphere>,
@@ -81,7 +89,9 @@ pub fn recognize(
             ))
         }
         Subject::Guest { vm, goal: goal @ Goal::PoweredOff, .. } => {
-            Some(Poll::boxed(PowerPoll(shape), Some(goal.join(&vm, cx)?), cx))
+            let poll = Poll::new(PowerPoll(shape), Some(goal.join(&vm, cx)?), cx);
+            let read = PlainRead::new(object.clone(), Traffic::Read, cx);
+            Some(Box::new(ShutdownPoll { poll, read }))
         }
         _ => None,
     }
@@ -166,6 +176,42 @@ impl Probe for PowerPoll {
     }
 }
 
+impl ShutdownPoll {
+    fn is_forced(&self, cx: &Context<'_>) -> bool {
+        self.poll.wait().is_some_and(|wait| cx.engine.may_cut(wait.step, Harm::Worse))
+    }
+}
+
+impl Exchange for ShutdownPoll {
+    fn start(&mut self, cx: &mut Context<'_>) -> Next {
+        self.poll.start(cx)
+    }
+
+    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
+        self.poll.reply(reply, cx)
+    }
+
+    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
+        self.poll.fault(fault, cx)
+    }
+
+    fn looked_up(&mut self, result: Result<Reply, Fault>, cx: &mut Context<'_>) -> Next {
+        self.poll.looked_up(result, cx)
+    }
+
+    fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
+        if self.is_forced(cx) { self.poll.wake_at(cx) } else { self.read.wake_at(cx) }
+    }
+
+    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        if self.is_forced(cx) { self.poll.timer(cx) } else { self.read.timer(cx) }
+    }
+
+    fn hung_up(&mut self, cx: &mut Context<'_>) {
+        self.poll.hung_up(cx);
+    }
+}
+
 impl EventPoll {
     /// Ansible asks for the start of its VM's customization until there is one, then for the result.
     fn boxed(
@@ -188,11 +234,7 @@ impl EventPoll {
         Some(Poll::boxed(probe, wait, cx))
     }
 
-    fn with<T>(
-        &self,
-        now: std::time::Instant,
-        act: impl FnOnce(&mut Customization) -> T,
-    ) -> Option<T> {
+    fn with<T>(&self, now: Instant, act: impl FnOnce(&mut Customization) -> T) -> Option<T> {
         let mut logins = self.vsphere.logins.lock();
         let customization = logins.find(self.login, now)?.customizations.of(&self.vm, now)?;
         customization.last_seen = now;

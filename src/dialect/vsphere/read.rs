@@ -11,14 +11,15 @@ use crate::engine::{Action, Digest, Harm, Limit, Sighting, Target, Verdict};
 
 pub struct PlainRead {
     this: Reference,
+    traffic: Traffic,
     /// Until it has been reported.
     limit: Option<Limit>,
 }
 
 impl PlainRead {
-    pub fn boxed(this: Reference, cx: &Context<'_>) -> Box<dyn Exchange> {
+    pub fn new(this: Reference, traffic: Traffic, cx: &Context<'_>) -> Self {
         let limit = Limit::on_silence(cx.now, cx.engine.budgets().read, "budgets.read");
-        Box::new(Self { this, limit: Some(limit) })
+        Self { this, traffic, limit: Some(limit) }
     }
 
     /// Within a named operation, a read that is being repeated is a wait.
@@ -39,7 +40,7 @@ impl PlainRead {
 impl Exchange for PlainRead {
     fn start(&mut self, cx: &mut Context<'_>) -> Next {
         let named = cx.visit.scope().is_named();
-        Next::forward(Traffic::Read, if named { Intake::Inspect } else { Intake::Stream })
+        Next::forward(self.traffic, if named { Intake::Inspect } else { Intake::Stream })
     }
 
     fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {

@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use super::Vsphere;
 use super::actions::{self, *};
+use super::blocking::Blocking;
 use super::job::{self, Own};
 use super::upkeep::{Chore, Upkeep};
-use super::wire::{SEGMENT, on_behalf};
+use super::wire::{Reference, SEGMENT, on_behalf};
 use crate::dialect::mutation::{Change, Mutation, Tracked};
 use crate::dialect::poll::{self, Poll, Probe, Read, unclear};
 use crate::dialect::{Context, Exchange, Failure, Reply, Request, Traffic};
@@ -55,7 +56,10 @@ pub fn exchange(
         _ if asks => Box::new(Read::new(cx)),
         _ => match plan(&path, action, cx) {
             Some(intent) => Tracked::boxed(Step, Some(intent), cx),
-            None => Box::new(Mutation::untracked(cx)),
+            None => {
+                let [area, service] = [0, 1].map(|at| path.get(at).copied().unwrap_or(""));
+                Blocking::boxed(Reference::new(area, service), cx)
+            }
         },
     }
 }
@@ -91,7 +95,12 @@ fn plan(path: &[&str], action: &str, cx: &Context<'_>) -> Option<Intent> {
         }
         _ => return None,
     };
-    Some(actions::intent(action, resource))
+    let mut intent = actions::intent(action, resource);
+    // A console's ticket or a guest's command leaves nothing to wait for.
+    if action == OTHER && !is_task(cx.request) {
+        intent.work = Work::Immediate;
+    }
+    Some(intent)
 }
 
 /// `/api` gives the verb in the query, and `/rest` at the end of the path.
@@ -125,6 +134,10 @@ fn result(reply: &Reply) -> Option<Value> {
 }
 
 impl Change for Step {
+    fn blocks(&self, request: &Request) -> bool {
+        !is_task(request)
+    }
+
     fn accepted(&mut self, mutation: &Mutation, reply: &Reply, cx: &mut Context<'_>) {
         let result = result(reply).unwrap_or_default();
         let id = result.as_str().or_else(|| result.pointer("/resource_id/id")?.as_str());

@@ -1,10 +1,12 @@
 //! What a `PropertyFilterSpec` asks for, which tells a wait from a watch that is meant to last.
 
 use super::actions::VM;
-use super::state::{Goal, Job, Subject};
+use super::state::{CAPACITY, Goal, Job, Subject};
 use super::wire::{Node, Reference};
 
+/// Each object's watch keeps a copy of the paths, so their number and length have a bound.
 const MAX_PATHS: usize = 32;
+const MAX_PATH_LENGTH: usize = 128;
 
 /// The same properties of some objects that are named outright.
 pub struct Spec {
@@ -25,8 +27,11 @@ impl Spec {
             it.get("obj").filter(|_| plain)?.reference()
         };
         let objects = spec.all("objectSet").into_iter().map(object).collect::<Option<Vec<_>>>()?;
-        let bounded = paths.len() <= MAX_PATHS && (properties.is_true("all") || !paths.is_empty());
-        (bounded && !objects.is_empty()).then_some(Self { objects, paths })
+        let bounded = paths.len() <= MAX_PATHS
+            && paths.iter().all(|path| path.len() <= MAX_PATH_LENGTH)
+            && (1..=CAPACITY).contains(&objects.len());
+        (bounded && (properties.is_true("all") || !paths.is_empty()))
+            .then_some(Self { objects, paths })
     }
 
     pub fn property(object: Reference, path: String) -> Self {

@@ -203,3 +203,19 @@ fn ansibles_queries_after_a_clone_are_a_wait() {
     assert_says(&query(SUCCEEDED, "").unwrap(), &["of VM web (vm-1)", "did not finish"]);
     assert_eq!(query(SUCCEEDED, &event("returnval", SUCCEEDED, LATER)), None);
 }
+
+#[test]
+fn a_reader_that_subscribes_after_the_result_gets_the_upstreams_page_and_is_left_alone() {
+    let mut lab = Lab::new("default: 1m");
+    customize(&mut lab);
+    let filter = format!("<filter>{OF_VM}<eventTypeId>{SUCCEEDED}</eventTypeId></filter>");
+    for found in [String::new(), event("returnval", SUCCEEDED, LATER)] {
+        lab.pass("QueryEvents", ("EventManager", "events-1"), &filter, &answer(&found));
+    }
+    lab.sleep(6);
+    let collector = lab.private_collector("a");
+    subscribe(&mut lab, &collector);
+    lab.deliver(&collector, &page(STARTED));
+    let mut open = lab.wait(&collector);
+    assert!(lab.run(&mut open, 600, has(SUCCEEDED, 0.0)).is_none());
+}

@@ -1,5 +1,7 @@
 //! Waits for a VM's address and power state, and plain reads.
 
+use std::time::Duration;
+
 use super::*;
 use crate::engine::OperationId;
 
@@ -126,4 +128,47 @@ fn in_a_spent_named_operation_a_watch_is_cut_but_reads_and_keep_alives_pass() {
     lab.start("Destroy_Task", "vm-1", "", "task-1");
     let clone = lab.soap("CloneVM_Task", VM, "<name>web</name>");
     assert_says(&lab.call(clone, &answer("")).unwrap(), &["clone of VM web was not sent"]);
+}
+
+#[test]
+fn a_shutdown_is_sent_in_a_spent_run() {
+    let mut lab = Lab::new("default: 1h");
+    (lab.labels.run, lab.labels.run_budget) =
+        (OperationId::parse(b"ci"), Some(Duration::from_secs(60)));
+    lab.start("PowerOnVM_Task", "vm-2", "", "task-1");
+    lab.sleep(61);
+    let start = lab.soap("PowerOnVM_Task", VM, "");
+    assert_says(&lab.call(start, &answer("")).unwrap(), &["was not sent"]);
+    lab.pass("ShutdownGuest", VM, "", &answer(""));
+    lab.filter(SHARED, VM, &["runtime.powerState"]);
+    let mut open = lab.wait(SHARED);
+    assert!(lab.run(&mut open, 600, is(power("poweredOn"))).is_none());
+}
+
+#[test]
+fn a_shutdown_wait_is_not_cut_after_another_guests_filter_has_come_and_gone() {
+    let mut lab = Lab::new("default: 1m");
+    lab.pass("ShutdownGuest", VM, "", &answer(""));
+    lab.filter(SHARED, VM, &["runtime.powerState"]);
+    let mut open = lab.wait(SHARED);
+    lab.filter(SHARED, (VM.0, "vm-2"), &["guest.ipAddress"]);
+    lab.destroy_filter("vm-2");
+    assert!(lab.run(&mut open, 600, is(power("poweredOn"))).is_none());
+}
+
+#[test]
+fn an_unanswered_poll_for_a_shutdown_or_for_a_further_page_is_only_overdue_unless_forced() {
+    let spec = r#"<specSet><propSet><type>VirtualMachine</type><pathSet>runtime.powerState</pathSet>
+        </propSet><objectSet><obj type="VirtualMachine">vm-1</obj></objectSet></specSet>"#;
+    for (method, arguments) in [("RetrieveProperties", spec), ("ContinueRetrievePropertiesEx", "")]
+    {
+        for (budgets, cut) in [("default: 1m, read: 1m", false), (FORCED, true)] {
+            let mut lab = Lab::new(budgets);
+            lab.pass("ShutdownGuest", VM, "", &answer(""));
+            let request = lab.soap(method, ("PropertyCollector", SHARED), arguments);
+            let (mut open, _) = lab.open(request);
+            assert_eq!(lab.run(&mut open, 600, |_| None).is_some(), cut, "{method}");
+            assert_eq!(overdue(&mut lab), usize::from(!cut), "{method}");
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The dialect on passed-in time, with the test in the part of vCenter.
 
+mod blocking;
 mod crowd;
 mod customization;
 mod errors;

@@ -1,6 +1,7 @@
 //! Many waits on the default collector.
 
 use super::*;
+use crate::dialect::Cause;
 
 /// `task-1` is stuck, and `task-2` begins 30 s later.
 fn two_tasks() -> Lab {
@@ -162,4 +163,18 @@ fn another_logins_default_collector_is_its_own() {
     lab.session = "another".to_owned();
     let mut open = lab.wait(SHARED);
     assert!(lab.run(&mut open, 600, running("task-1")).is_none());
+}
+
+#[test]
+fn each_task_that_is_cut_with_another_is_reported_once() {
+    let mut lab = two_tasks();
+    let reported = [lab.wait(SHARED), lab.wait(SHARED)].map(|mut open| {
+        let Some(Next::Fail(failure)) = lab.run(&mut open, 90, states("running")) else {
+            panic!("a cut")
+        };
+        let lead = failure.summary.as_deref().filter(|_| failure.cause == Cause::Cut);
+        let all = lead.into_iter().chain(&failure.others);
+        all.map(|it| it.resource.as_ref().unwrap().name()).collect::<Vec<_>>().join(" ")
+    });
+    assert_eq!(reported, ["vm/vm-2 vm/vm-1", ""]);
 }

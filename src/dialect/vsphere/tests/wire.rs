@@ -58,3 +58,10 @@ proptest! {
         lab.deliver(SHARED, &reply(200, body));
     }
 }
+
+#[test]
+fn a_filter_is_not_remembered_at_any_size() {
+    let mut lab = Lab::new("default: 1m");
+    lab.filter(SHARED, ("Task", "task-1"), &["info", &"x".repeat(1 << 20)]);
+    assert!(lab.restart_dialect().unwrap().len() < 1000);
+}

@@ -180,10 +180,16 @@ impl LongPoll {
         for it in timed.iter().rev() {
             let expiry = cx.engine.cut(it.wait.step, it.limit, cx.now);
             let mut so_far = match (failure, expiry.summary.action, &expiry.summary.resource) {
-                (Some(failure), Some(action), Some(resource)) => failure.and(format!(
-                    "the wait shares its collector, and may be for the {action} of {} instead",
-                    resource.label()
-                )),
+                (Some(mut failure), Some(action), Some(resource)) => {
+                    // An outage fails each wait by itself, and each of those is logged.
+                    if !expiry.repeat && it.limit.extent != Extent::Silence {
+                        failure.others.push(expiry.summary.clone());
+                    }
+                    failure.and(format!(
+                        "the wait shares its collector, and may be for the {action} of {} instead",
+                        resource.label()
+                    ))
+                }
                 _ => Failure::cut(&expiry, cx.request, fault.as_ref()),
             };
             let watch = &mut collector.watches[it.at];

@@ -41,7 +41,8 @@ impl Scene<'_> {
         let Subject::Events { vm, .. } = &watch.subject else { return None };
         let customization = self.customizations.of(vm, now)?;
         let fits = self.collector.private && customization.origin == Origin::CustomizeTask;
-        (fits && watch.is_pending()).then_some((watch, customization))
+        (fits && watch.is_pending() && !watch.came_after(customization))
+            .then_some((watch, customization))
     }
 }
 
@@ -126,6 +127,11 @@ impl LongPoll {
 }
 
 impl Watch {
+    /// Whoever subscribes once the login has had the result is reading history, and not waiting.
+    pub(super) fn came_after(&self, customization: &Customization) -> bool {
+        matches!(&customization.phase, Phase::Ended(ending) if ending.first_seen < self.created)
+    }
+
     pub(super) fn owed_since(&self) -> Option<Instant> {
         match self.stage {
             Stage::Owed { since, .. } => Some(since),

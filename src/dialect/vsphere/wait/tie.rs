@@ -18,9 +18,11 @@ pub struct Tie {
 impl LongPoll {
     /// Finds the step of each watch that has one by now.
     pub(super) fn tie(&mut self, scene: &mut Scene<'_>, cx: &mut Context<'_>) {
-        let watches = &scene.collector.watches;
-        self.ties.retain(|tie| watches.iter().any(|it| it.key == tie.watch && it.is_unfinished()));
-        for watch in watches.iter().filter(|watch| watch.is_unfinished()) {
+        // A guest's watch can turn out to be a monitor's, and then answers to its step no more.
+        let is_wait = |watch: &&Watch| watch.is_unfinished() && watch.subject != Subject::Other;
+        let watches = scene.collector.watches.iter().filter(is_wait);
+        self.ties.retain(|tie| watches.clone().any(|it| it.key == tie.watch));
+        for watch in watches {
             let customization = match &watch.subject {
                 Subject::Events { vm, .. } => scene.customizations.of(vm, cx.now),
                 _ => None,
@@ -54,7 +56,7 @@ fn find_step(
         Subject::Job(job) => job.join(cx),
         Subject::Guest { vm, goal, .. } => goal.join(vm, cx),
         Subject::Events { .. } => {
-            let customization = customization?;
+            let customization = customization.filter(|it| !watch.came_after(it))?;
             // The wait that govmomi sends as it winds up must not open a step of its own.
             let waits = tell::missed_at(watch, customization).is_none_or(|at| at <= cx.now);
             customization.join(cx).or_else(|| waits.then(|| customization.adopt(cx))?)
