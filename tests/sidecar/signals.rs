@@ -74,12 +74,16 @@ impl Counting {
         assert_eq!(got(), expected);
     }
 
-    /// Checks that the proxy still serves, and that `run` ends when and as the command does.
-    async fn finish(mut self) {
+    async fn assert_serving(&self) {
         let ready = self.workspace.read("ready");
         let (url, bundle) = ready.trim().split_once(' ').unwrap();
         let client = Client::https(url["https://".len()..].parse().unwrap(), bundle.as_ref());
         assert_eq!(client.with("Authorization", TOKEN).get(VERSION).await.status, 200);
+    }
+
+    /// Checks that the proxy still serves, and that `run` ends when and as the command does.
+    async fn finish(mut self) {
+        self.assert_serving().await;
         self.workspace.write("stop", "");
         assert_eq!(self.child.wait().await.unwrap().code(), Some(3));
         assert!(self.workspace.throwaways().is_empty());
@@ -158,4 +162,15 @@ async fn one_run_within_another_passes_a_signal_on_once() {
     kill(counting.pid(), Signal::SIGTERM).unwrap();
     counting.assert_got("INT TERM").await;
     counting.finish().await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_proxy_stays_for_what_outlives_a_script_that_the_signal_has_killed() {
+    let mut counting = Counting::start(&["sh", "-c", r#""$@"; exit 0"#, "script"]).await;
+    killpg(counting.pid(), Signal::SIGTERM).unwrap();
+    counting.assert_got("TERM").await;
+    counting.assert_serving().await;
+    counting.workspace.write("stop", "");
+    assert_eq!(counting.child.wait().await.unwrap().code(), Some(128 + 15));
 }

@@ -1,8 +1,11 @@
 //! The processes that the command has started. Its process group is no way to reach them, as that
 //! also holds this process, the calling script and the rest of the pipeline.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpgid};
+use nix::unistd::{Pid, getpgid, getpgrp};
 
 /// `root`, and those of its descendants that a Ctrl-C for it would reach.
 pub fn job(root: Pid) -> Vec<Pid> {
@@ -10,6 +13,18 @@ pub fn job(root: Pid) -> Vec<Pid> {
     let mut all = descendants(root);
     all.retain(|&pid| pid == root || getpgid(Some(pid)) == group);
     all
+}
+
+/// The processes of this group whose variables name a file in `directory`. Once their parent has
+/// gone, nothing else tells them from the rest of the pipeline. None is found without `/proc`.
+pub fn clients_of(directory: &Path) -> Vec<Pid> {
+    let mark = [directory.as_os_str().as_bytes(), b"/"].concat();
+    let is_client = |pid: &Pid| {
+        let variables = std::fs::read(format!("/proc/{pid}/environ"));
+        variables.is_ok_and(|variables| memchr::memmem::find(&variables, &mark).is_some())
+    };
+    let all = processes().into_iter().map(|process| process.pid);
+    all.filter(|&pid| getpgid(Some(pid)) == Ok(getpgrp())).filter(is_client).collect()
 }
 
 pub fn signal_all(root: Pid, signal: Signal) {

@@ -4,9 +4,11 @@
 use std::collections::HashMap;
 use std::future::pending;
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tokio::time::{sleep, sleep_until};
 
 use super::command::{Command, Exit};
@@ -20,9 +22,13 @@ use crate::engine::Spelled;
 /// `timeout` signals its child and then the group, and systemd one process after another. Within
 /// this time, that is one signal.
 const SETTLE: Duration = Duration::from_millis(200);
+/// How long the proxy stays for the processes that a signal has orphaned.
+const ORPHANS: Duration = Duration::from_secs(60);
 
 pub struct Supervisor {
     command: Command,
+    /// The throwaway directory.
+    files: PathBuf,
     witness: Option<Witnessing>,
     /// When each signal was last known to have gone to the whole group.
     shared: HashMap<Signal, Instant>,
@@ -51,7 +57,13 @@ impl Supervisor {
         let witness = Witnessing::start(throwaway.path()).inspect_err(
             |error| tracing::warn!(%error, "signals to the process group may arrive twice"),
         );
-        Self { command, witness: witness.ok(), shared: HashMap::new(), asked_to_stop: false }
+        Self {
+            command,
+            files: throwaway.path().to_owned(),
+            witness: witness.ok(),
+            shared: HashMap::new(),
+            asked_to_stop: false,
+        }
     }
 
     pub async fn wait(
@@ -77,14 +89,15 @@ impl Supervisor {
                 },
             }
         };
-        // A shell may die of the SIGINT at once, while the Terraform under it is saving its state.
-        while forced == Some(Ending::Interrupted) && family::retain_living(&mut interrupted) {
-            if due.is_some_and(|due| now() >= due) {
-                say("what the command started is still there: sending SIGKILL");
-                interrupted.iter().for_each(|&pid| family::signal_all(pid, Signal::SIGKILL));
-                forced = Some(Ending::Killed);
-            }
-            sleep(SETTLE).await;
+        // A shell may die of a signal at once, while the Terraform under it is saving its state.
+        if let Some(due) = due.filter(|_| forced.is_some()) {
+            forced = Some(outlive_interrupted(interrupted, due).await);
+        } else if forced.is_none()
+            && (self.asked_to_stop
+                || matches!(exit, Exit::Signal(_))
+                || signals.pending().is_some())
+        {
+            self.outlive_orphans(signals).await;
         }
         if let Some(witness) = self.witness.take() {
             witness.dismiss().await;
@@ -92,6 +105,28 @@ impl Supervisor {
         // They were for the command, and are no call to cut the wind-down short.
         while signals.pending().is_some() {}
         Ok(forced.unwrap_or(Ending::ByItself(exit)))
+    }
+
+    /// Keeps the proxy up for what the command has left behind, but sends it no signal.
+    async fn outlive_orphans(&self, signals: &mut Signals) {
+        let mut orphans = family::clients_of(&self.files);
+        if orphans.is_empty() {
+            return;
+        }
+        // Most die of the same signal, whose copy for this process may be yet to come.
+        sleep(SETTLE).await;
+        while signals.pending().is_some() {}
+        if family::retain_living(&mut orphans) {
+            let most = Spelled(ORPHANS);
+            say(&format!(
+                "the command has gone: serving what it started for up to {most}, or until another signal"
+            ));
+        }
+        let give_up = now() + ORPHANS;
+        while family::retain_living(&mut orphans) && now() < give_up && signals.pending().is_none()
+        {
+            sleep(SETTLE).await;
+        }
     }
 
     async fn pass_on(&mut self, signal: Signal) {
@@ -124,7 +159,7 @@ impl Supervisor {
     }
 
     /// As Ctrl-C would, since a script does not pass a SIGINT on. Returns whom it concerns.
-    fn interrupt(&mut self, kill_after: Duration) -> Vec<nix::unistd::Pid> {
+    fn interrupt(&mut self, kill_after: Duration) -> Vec<Pid> {
         let job = family::job(self.command.pid());
         let then = Spelled(kill_after);
         if self.asked_to_stop {
@@ -144,6 +179,18 @@ impl Supervisor {
         say("the command is still there: sending SIGKILL");
         family::signal_all(self.command.pid(), Signal::SIGKILL);
     }
+}
+
+async fn outlive_interrupted(mut job: Vec<Pid>, kill_at: Instant) -> Ending {
+    while family::retain_living(&mut job) {
+        if now() >= kill_at {
+            say("what the command started is still there: sending SIGKILL");
+            job.iter().for_each(|&pid| family::signal_all(pid, Signal::SIGKILL));
+            return Ending::Killed;
+        }
+        sleep(SETTLE).await;
+    }
+    Ending::Interrupted
 }
 
 async fn until(due: Option<Instant>) {
