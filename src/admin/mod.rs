@@ -1,4 +1,4 @@
-//! The admin port: health and metrics for anyone, and operations for holders of the token.
+//! The admin port: health, metrics and addresses for anyone, and operations for holders of the token.
 
 mod operations;
 
@@ -32,12 +32,14 @@ pub struct Admin {
     pub upstreams: Arc<ArcSwap<Vec<Arc<Upstream>>>>,
     pub store: Store,
     pub token: String,
+    /// Where clients reach the proxy, as JSON.
+    pub listeners: Arc<ArcSwap<String>>,
 }
 
 /// Everything that the admin port answers but success.
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    #[error("try GET /healthz, /readyz, /metrics or /v1/operations")]
+    #[error("try GET /healthz, /readyz, /metrics, /listeners or /v1/operations")]
     NoRoute,
     #[error("send `Authorization: Bearer` with the content of admin-token in the state directory")]
     NoToken,
@@ -100,17 +102,14 @@ impl Admin {
             "/healthz" if read => Ok(Response::new("ok\n".into())),
             "/readyz" if read => self.readiness().await.map(Response::new),
             "/metrics" if read => Ok(Response::new(self.proxy.telemetry.render_metrics()?)),
+            "/listeners" if read => Ok(json(self.listeners.load().to_string())),
             path if path.starts_with("/v1/") => {
                 let given = request.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
                 let given =
                     given.and_then(|given| given.strip_prefix(b"Bearer ")).unwrap_or_default();
                 verify_slices_are_equal(given, self.token.as_bytes())
                     .map_err(|_| Error::NoToken)?;
-                let mut response = Response::new(format!("{}\n", self.operations(request).await?));
-                response
-                    .headers_mut()
-                    .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-                Ok(response)
+                Ok(json(format!("{}\n", self.operations(request).await?)))
             }
             _ => Err(Error::NoRoute),
         }
@@ -141,6 +140,12 @@ impl Admin {
             Err(Error::NotReady(failures.join("\n")))
         }
     }
+}
+
+fn json(text: String) -> Response<String> {
+    let mut response = Response::new(text);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
 }
 
 impl Error {

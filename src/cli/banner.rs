@@ -8,21 +8,27 @@ pub fn text(notices: &[&Notice], trust: Option<&Trust>) -> String {
         .iter()
         .map(|notice| format!("# {}: {}\n", notice.name, notice.description))
         .collect();
-    if let Some(Trust { ca_file, bundle }) = trust {
+    if let Some(trust) = trust {
         lines.push(format!(
             "# CA certificate: {}\n",
-            ca_file.to_string_lossy().replace(char::is_control, "?")
+            trust.ca_file.to_string_lossy().replace(char::is_control, "?")
         ));
-        for (name, clients) in
-            [("SSL_CERT_FILE", "Go programs"), ("REQUESTS_CA_BUNDLE", "Python programs")]
-        {
-            lines.push(export(&Variable { name, value: bundle.to_string_lossy().into(), clients }));
-        }
+        lines.extend(trust_variables(trust).iter().map(export));
     }
     lines.extend(notices.iter().flat_map(|notice| &notice.variables).map(export));
     lines.concat()
 }
 
-fn export(Variable { name, value, clients }: &Variable) -> String {
-    format!("export {name}={} # {clients}\n", shlex::try_quote(value).unwrap_or_default())
+pub fn trust_variables(trust: &Trust) -> [Variable; 2] {
+    [("SSL_CERT_FILE", "Go programs"), ("REQUESTS_CA_BUNDLE", "Python programs")].map(
+        |(name, clients)| Variable { name, value: trust.bundle.to_string_lossy().into(), clients },
+    )
+}
+
+pub fn assignment(Variable { name, value, .. }: &Variable) -> String {
+    format!("export {name}={}", shlex::try_quote(value).unwrap_or_default())
+}
+
+fn export(variable: &Variable) -> String {
+    format!("{} # {}\n", assignment(variable), variable.clients)
 }

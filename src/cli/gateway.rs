@@ -64,6 +64,13 @@ pub fn own_listener(address: SocketAddr) -> [Pattern; 2] {
     [&host, "localhost"].map(|host| Pattern::Exactly(Destination::new(host, address.port())))
 }
 
+/// What points clients at a CONNECT listener. curl prefers the name in lower case, and Go the other.
+pub fn variables(authority: &str) -> [Variable; 2] {
+    let variable =
+        |name| Variable { name, value: format!("http://{authority}"), clients: "any client" };
+    ["HTTPS_PROXY", "https_proxy"].map(variable)
+}
+
 impl Plan {
     pub async fn new(
         open: Option<&Listening>,
@@ -82,14 +89,11 @@ impl Plan {
     }
 
     pub fn notice(&self) -> Notice {
-        let value = format!("http://{}", wiring::reachable(self.address));
-        // curl prefers the name in lower case, and Go the other.
-        let variable = |name| Variable { name, value: value.clone(), clients: "any client" };
         Notice {
             client_file: None,
             name: "connect".into(),
             description: format!("listening on http://{}", self.address),
-            variables: ["HTTPS_PROXY", "https_proxy"].map(variable).into(),
+            variables: variables(&wiring::reachable(self.address).to_string()).into(),
             address: Some(wiring::reachable(self.address)),
         }
     }

@@ -45,6 +45,7 @@ pub struct Plan {
 }
 
 /// The files that make clients trust the proxy's own CA.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Trust {
     pub ca_file: PathBuf,
     /// With the system's roots.

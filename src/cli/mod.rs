@@ -1,9 +1,11 @@
 //! The commands, and the wiring of everything else.
 
 mod activation;
+mod announcement;
 mod banner;
 mod check;
 mod clouds;
+mod env;
 mod gateway;
 mod health;
 mod keeper;
@@ -38,6 +40,8 @@ enum Command {
     Run(Box<run::Run>),
     #[command(name = run::WITNESS, hide = true)]
     Witness(run::Witness),
+    /// Print the variables that point a job at a running proxy.
+    Env(env::Env),
     /// Check a config file, and the files that it names.
     Check(check::Check),
     /// List, show, extend or expire the operations of a running proxy.
@@ -59,6 +63,7 @@ pub fn main() -> anyhow::Result<ExitCode> {
         Command::Serve(settings) => serve::run(*settings),
         Command::Run(run) => return Ok(run.run()),
         Command::Witness(witness) => witness.run(),
+        Command::Env(env) => env.run(),
         Command::Check(check) => check.run(),
         Command::Ops(ops) => ops.run(),
         Command::Suggest(place) => suggest::run(&place),

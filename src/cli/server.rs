@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
+use super::announcement::Announcement;
 use super::keeper::Keeper;
 use super::listeners::{Listeners, bind};
 use crate::admin::Admin;
@@ -26,6 +27,7 @@ pub struct Server {
     pub(super) listeners: Listeners,
     upstreams: Arc<ArcSwap<Vec<Arc<Upstream>>>>,
     keeper: Arc<Keeper>,
+    announcement: Arc<ArcSwap<String>>,
     admin: Option<SocketAddr>,
     fixed: Fixed,
     directory: StateDir,
@@ -76,12 +78,20 @@ impl Server {
         listeners.commit(plan);
         tokio::spawn(keeper.clone().run());
 
+        let announcement = Announcement::text(config, &listeners, &home.files);
+        let announcement = Arc::new(ArcSwap::from_pointee(announcement));
         let address = admin.as_ref().map(|socket| socket.local_addr()).transpose()?;
         if let Some(socket) = admin {
             let token = hex::encode(lasting(&home.files, state::ADMIN_TOKEN)?);
             tokio::spawn(
-                Admin { proxy: proxy.clone(), upstreams: upstreams.clone(), store, token }
-                    .serve(socket),
+                Admin {
+                    proxy: proxy.clone(),
+                    upstreams: upstreams.clone(),
+                    store,
+                    token,
+                    listeners: announcement.clone(),
+                }
+                .serve(socket),
             );
         }
         Ok(Self {
@@ -89,6 +99,7 @@ impl Server {
             listeners,
             upstreams,
             keeper,
+            announcement,
             admin: address,
             fixed: Fixed::of(config),
             directory: home.files.clone(),
@@ -106,6 +117,8 @@ impl Server {
             }
             self.upstreams.store(Arc::new(plan.upstreams()));
             self.listeners.commit(plan);
+            let announcement = Announcement::text(&config, &self.listeners, &self.directory);
+            self.announcement.store(announcement.into());
             self.proxy.with_engine(|engine| engine.set_budgets(config.budgets));
             anyhow::Ok(())
         };

@@ -117,9 +117,13 @@ impl Config {
 
     /// A file that may leave the upstreams to the environment.
     pub fn load_partial(path: &Path) -> Result<Self, Error> {
-        let text = std::fs::read(path)
-            .map_err(|error| Error::new(None, format!("cannot read it: {error}")))?;
-        Self::parse_partial(&text, path.parent().unwrap_or(path))
+        Self::parse_partial(&read(path)?, path.parent().unwrap_or(path))
+    }
+
+    /// Only its admin address, for a user who may not read the files that it names.
+    pub fn load_admin(path: &Path) -> Result<Option<SocketAddr>, Error> {
+        let file: File = yaml::read(&read(path)?)?;
+        Ok(file.admin.map_or(Some(DEFAULT_ADMIN), |Parsed(Admin(address))| address))
     }
 
     /// Relative paths in `text` start at `base`.
@@ -252,6 +256,10 @@ pub fn state_dir(given: Option<PathBuf>) -> Result<PathBuf, Error> {
     directory.ok_or_else(|| {
         Error::new(None, "there is no state directory: set state_dir or --state-dir")
     })
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    std::fs::read(path).map_err(|error| Error::new(None, format!("cannot read it: {error}")))
 }
 
 fn resolve_path(base: &Path, path: &Path) -> PathBuf {

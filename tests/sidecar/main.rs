@@ -5,6 +5,7 @@ mod support;
 
 mod command;
 mod discovery;
+mod env;
 mod files;
 mod job;
 mod kubeconfigs;
