@@ -1,6 +1,6 @@
 //! Kubernetes's clients and a real apiserver, with nothing but the variables that `serve` prints.
 
-mod cluster;
+pub mod cluster;
 mod harvester;
 mod helm;
 mod kubectl;

@@ -7,4 +7,5 @@ mod aws;
 mod kubernetes;
 mod programs;
 mod proxmox;
+mod sidecar;
 mod vsphere;

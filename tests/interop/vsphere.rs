@@ -7,6 +7,7 @@ mod packer;
 mod pyvmomi;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -34,12 +35,17 @@ struct Entry {
     seconds: f64,
 }
 
-impl Rig {
-    async fn start(settings: &str, budgets: &str) -> Self {
-        Self::with_options(settings, budgets, "").await
-    }
+pub struct Simulator {
+    /// Killed on drop.
+    _process: Child,
+    pub address: SocketAddr,
+    /// Its certificate, which is its own CA.
+    pub pem_file: PathBuf,
+    dir: TempDir,
+}
 
-    async fn with_options(settings: &str, budgets: &str, options: &str) -> Self {
+impl Simulator {
+    pub async fn start(settings: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let pem_file = dir.path().join("simulator.pem");
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
@@ -50,14 +56,24 @@ impl Rig {
         let mut simulator = simulator.spawn().unwrap();
         let mut lines = BufReader::new(simulator.stdout.as_mut().unwrap()).lines();
         let address = lines.next_line().await.unwrap().expect("an address").parse().unwrap();
+        Self { _process: simulator, address, pem_file, dir }
+    }
+}
 
+impl Rig {
+    async fn start(settings: &str, budgets: &str) -> Self {
+        Self::with_options(settings, budgets, "").await
+    }
+
+    async fn with_options(settings: &str, budgets: &str, options: &str) -> Self {
+        let Simulator { _process, address, pem_file, dir } = Simulator::start(settings).await;
         let ca_file = pem_file.display();
         let config = format!(
             "id_headers: [X-Operation-Id, operationID]\nbudgets: {{ {budgets} }}\n\
              upstreams: {{ vcenter: {{ kind: vsphere, listen: '127.0.0.1:0', \
              url: 'https://{address}/sdk', ca_file: '{ca_file}', options: {{ {options} }} }} }}"
         );
-        Self { proxy: Proxy::start(&config).await, _simulator: simulator, address, dir }
+        Self { proxy: Proxy::start(&config).await, _simulator: _process, address, dir }
     }
 
     async fn govmomi(&self, arguments: &[&str]) -> Result<String, String> {
