@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use http::header::VIA;
+use http::header::{PROXY_AUTHORIZATION, VIA};
 use http::{HeaderMap, HeaderValue, Uri};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::net::TcpStream;
 use tower::ServiceExt;
@@ -22,15 +22,17 @@ static CORPORATE: LazyLock<Corporate> = LazyLock::new(|| {
         let values = [name.to_owned(), name.to_ascii_lowercase()].map(std::env::var);
         values.into_iter().flatten().find(|value| !value.is_empty()).unwrap_or_default()
     };
-    Corporate::new(&variable("HTTPS_PROXY"), &variable("NO_PROXY"))
+    Corporate { https_proxy: variable("HTTPS_PROXY"), no_proxy: variable("NO_PROXY") }
 });
 
 /// Marks this process's own CONNECT requests, so that it knows one that comes back to it.
 static OWN_HOP: LazyLock<String> =
     LazyLock::new(|| format!("1.1 deadlined-{:016x}", fastrand::u64(..)));
 
-/// `None` if `HTTPS_PROXY` cannot be read. Going around it would be no better than failing.
-struct Corporate(Option<Matcher>);
+struct Corporate {
+    https_proxy: String,
+    no_proxy: String,
+}
 
 /// Connects to the host and port of `uri`. The error never holds the corporate proxy's password.
 pub async fn dial(uri: &Uri) -> Result<TcpStream, String> {
@@ -44,18 +46,34 @@ pub async fn dial(uri: &Uri) -> Result<TcpStream, String> {
         let stream = tcp.oneshot(uri.clone()).await;
         return Ok(stream.map_err(|error| root_cause(&error).to_string())?.into_inner());
     };
-    let via = HeaderValue::from_str(&OWN_HOP).map(|hop| (VIA, hop));
-    let mut tunnel =
-        Tunnel::new(corporate.uri().clone(), tcp).with_headers(via.into_iter().collect());
-    if let Some(credentials) = corporate.basic_auth() {
-        tunnel = tunnel.with_auth(credentials.clone());
-    }
-    match tunnel.oneshot(uri.clone()).await {
-        Ok(stream) => Ok(stream.into_inner()),
-        Err(error) => {
-            Err(format!("through HTTPS_PROXY, {}: {}", corporate.uri(), root_cause(&error)))
+    let stream = if corporate.uri().scheme_str() == Some("http") {
+        let via = HeaderValue::from_str(&OWN_HOP).ok().map(|hop| (VIA, hop));
+        let login = corporate.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone()));
+        let tunnel = Tunnel::new(corporate.uri().clone(), tcp)
+            .with_headers(via.into_iter().chain(login).collect());
+        tunnel.oneshot(uri.clone()).await.map_err(|error| root_cause(&error).to_string())
+    } else {
+        let mut socks = SocksV5::new(corporate.uri().clone(), tcp);
+        if let Some((user, password)) = corporate.raw_auth() {
+            socks = socks.with_auth(user.into(), password.into());
         }
-    }
+        socks.oneshot(uri.clone()).await.map_err(|error| root_cause(&error).to_string())
+    };
+    let through = |why| format!("through HTTPS_PROXY, {}: {why}", corporate.uri());
+    Ok(stream.map_err(through)?.into_inner())
+}
+
+/// Whether [`dial`] can follow `HTTPS_PROXY` as it is set.
+pub fn is_usable() -> bool {
+    CORPORATE.proxy_for(&Uri::from_static("https://any")).is_ok()
+}
+
+/// Whether one entry of `NO_PROXY` covers `uri`. As in Go, it may have a port, or begin with `*.`.
+pub fn exempts(entry: &str, uri: &Uri) -> bool {
+    let (entry, port) = (entry.trim(), format!(":{}", uri.port_u16().unwrap_or(443)));
+    let entry = entry.strip_suffix(&port).unwrap_or(entry).trim_matches(['[', ']']);
+    let entry = entry.strip_prefix("*.").unwrap_or(entry);
+    Matcher::builder().all("any").no(entry).build_lossy().intercept(uri).is_none()
 }
 
 /// Whether this process sent the CONNECT request that has these headers.
@@ -64,23 +82,30 @@ pub fn is_own(headers: &HeaderMap) -> bool {
 }
 
 impl Corporate {
-    fn new(https_proxy: &str, no_proxy: &str) -> Self {
-        Self(Matcher::builder().https(https_proxy).no(no_proxy).build_strict().ok())
-    }
-
     fn for_uri(&self, uri: &Uri) -> Result<Option<Intercept>, &'static str> {
-        const FORM: &str =
-            "HTTPS_PROXY cannot be used: write it as http://HOST:PORT, or set NO_PROXY";
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         // On the corporate proxy, these would mean that machine.
-        if host.eq_ignore_ascii_case("localhost")
-            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        let is_loopback = host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        if is_loopback
+            || self.https_proxy.is_empty()
+            || uri.scheme_str() != Some("https")
+            || self.no_proxy.split(',').any(|entry| exempts(entry, uri))
         {
             return Ok(None);
         }
-        match self.0.as_ref().ok_or(FORM)?.intercept(uri) {
-            Some(corporate) if corporate.uri().scheme_str() != Some("http") => Err(FORM),
-            found => Ok(found),
+        self.proxy_for(uri)
+    }
+
+    /// Going around a proxy that cannot be used would be no better than failing.
+    fn proxy_for(&self, uri: &Uri) -> Result<Option<Intercept>, &'static str> {
+        const FORM: &str = "HTTPS_PROXY cannot be used: write it as http://HOST:PORT or socks5://HOST:PORT, or set NO_PROXY";
+        let matcher =
+            Matcher::builder().https(&self.https_proxy).build_strict().map_err(|_| FORM)?;
+        let found = matcher.intercept(uri);
+        match found.as_ref().and_then(|corporate| corporate.uri().scheme_str()) {
+            None | Some("http" | "socks5" | "socks5h") => Ok(found),
+            Some(_) => Err(FORM),
         }
     }
 }
@@ -89,13 +114,20 @@ impl Corporate {
 mod tests {
     use super::*;
 
+    fn corporate(https_proxy: &str, no_proxy: &str) -> Corporate {
+        Corporate { https_proxy: https_proxy.into(), no_proxy: no_proxy.into() }
+    }
+
     #[test]
     fn loopback_plain_http_and_no_proxy_go_direct() {
-        let corporate = Corporate::new("http://user:secret@corp:3128", ".lab.example,10.0.0.0/8");
+        let corporate =
+            corporate("http://user:secret@corp:3128", "*.lab.example, 10.0.0.0/8,vc:8443,");
         for (url, through) in [
             ("https://pve.example:8006", true),
             ("https://11.0.0.1", true),
             ("https://pve.lab.example:8006", false),
+            ("https://vc", true),
+            ("https://vc:8443", false),
             ("https://10.1.2.3", false),
             ("https://LOCALHOST", false),
             ("https://[::1]:8006", false),
@@ -111,9 +143,9 @@ mod tests {
 
     #[test]
     fn a_proxy_that_cannot_be_used_is_not_gone_around() {
-        for value in ["socks5://corp:1080", "https://corp", "ftp://corp", "not a url"] {
+        for value in ["socks4://corp:1080", "https://corp", "ftp://corp", "not a url"] {
             assert!(
-                Corporate::new(value, "").for_uri(&Uri::from_static("https://a")).is_err(),
+                corporate(value, "").for_uri(&Uri::from_static("https://a")).is_err(),
                 "{value}"
             );
         }

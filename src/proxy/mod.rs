@@ -4,7 +4,7 @@
 mod body;
 mod call;
 mod connect;
-mod egress;
+pub mod egress;
 mod follow;
 mod forward;
 pub mod gateway;

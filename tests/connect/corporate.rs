@@ -5,7 +5,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use crate::rig::*;
-use crate::servers::{assert_echoes, corporate, echo};
+use crate::servers::{assert_echoes, corporate, echo, socks};
 use crate::support::check::*;
 use crate::support::proxy::{Proxy, whole_config};
 use crate::support::pve::{Pve, TOKEN};
@@ -42,6 +42,14 @@ async fn upstreams_and_pass_throughs_go_by_the_corporate_proxy_unless_exempt() {
             assert_eq!(corporate.seen().iter().any(|seen| seen.target == destination), through);
         }
     }
+}
+
+#[tokio::test]
+async fn the_corporate_proxy_may_speak_socks() {
+    let (pve, socks) = (Pve::start(), socks().await);
+    let proxy = start(&pve, "", &[("HTTPS_PROXY", &format!("socks5://{}", socks.address))]).await;
+    assert_eq!(proxy.client("api").with("Authorization", TOKEN).get(VERSION).await.status, 200);
+    assert_eq!(socks.seen()[0], HOST);
 }
 
 #[tokio::test]

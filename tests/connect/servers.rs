@@ -109,3 +109,20 @@ pub async fn assert_echoes(tunnel: &mut Wire<TcpStream>) {
     tunnel.write(b"ping").await.unwrap();
     assert_eq!(tunnel.read_exactly(4).await.unwrap(), b"ping");
 }
+
+/// The same in SOCKS5, with no login. Records the host that it is asked for.
+pub async fn socks() -> Server<String> {
+    Server::start(async |tcp, seen: Record<String>| {
+        let mut wire = Wire::new(tcp);
+        assert_eq!(wire.read_exactly(3).await?, [5, 1, 0]);
+        wire.write(&[5, 0]).await?;
+        let length = wire.read_exactly(5).await?[4];
+        let host = wire.read_exactly(length.into()).await?;
+        seen.lock().push(String::from_utf8(host).unwrap());
+        let port = u16::from_be_bytes(wire.read_exactly(2).await?.try_into().unwrap());
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+        wire.write(&[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]).await?;
+        tokio::io::copy_bidirectional(&mut wire.stream, &mut server).await.map(drop)
+    })
+    .await
+}
