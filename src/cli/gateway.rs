@@ -18,7 +18,7 @@ use crate::tls::{self, Authority};
 pub struct Listening {
     /// As configured, which may be port 0.
     listen: SocketAddr,
-    address: SocketAddr,
+    pub address: SocketAddr,
     current: CurrentGateway,
     stop: CancellationToken,
 }

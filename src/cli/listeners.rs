@@ -183,6 +183,11 @@ impl Listeners {
         (self.upstreams, self.notices, self.trust) = (plan.upstreams, plan.notices, plan.trust);
     }
 
+    /// Where the CONNECT listener is, if there is one.
+    pub fn gateway(&self) -> Option<SocketAddr> {
+        self.gateway.as_ref().map(|gateway| gateway.address)
+    }
+
     pub fn address(&self, name: &str) -> Option<SocketAddr> {
         self.open.iter().find(|open| *open.current.load().name == *name).map(|open| open.address)
     }

@@ -1,6 +1,6 @@
 //! What became of one command's requests, kept for the summary at its end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::engine::{Change, Expiry, LeftRunning, OperationId};
@@ -12,6 +12,8 @@ const MOST: usize = 50;
 pub struct Ledger {
     /// By upstream.
     pub requests: BTreeMap<Arc<str>, u64>,
+    /// The upstreams to which a tunnel was passed through.
+    pub unopened: BTreeSet<Arc<str>>,
     pub failed_handshakes: u64,
     pub cuts: Lines,
     /// Past their deadline, and not cut.

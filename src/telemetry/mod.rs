@@ -159,9 +159,10 @@ impl Telemetry {
     }
 
     /// A tunnel to an upstream was passed through.
-    pub fn unopened(&self, upstream: &str) {
+    pub fn unopened(&self, upstream: &Arc<str>) {
+        self.enter(|ledger| _ = ledger.unopened.insert(upstream.clone()));
         let advice = "budgets are not enforced in it: point the client at the upstream's own listener, or set `tunnel: open`";
-        warn!(upstream, advice, "tunnel not opened");
+        warn!(upstream = &**upstream, advice, "tunnel not opened");
     }
 
     /// A client left before the answer to its mutation.

@@ -48,7 +48,8 @@ impl Simulator {
     pub async fn start(settings: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let pem_file = dir.path().join("simulator.pem");
-        let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let own = rcgen::generate_simple_self_signed(["127.0.0.1", "localhost"].map(String::from))
+            .unwrap();
         std::fs::write(&pem_file, own.cert.pem() + &own.signing_key.serialize_pem()).unwrap();
         let mut simulator = Command::new(installed("bin/vsphere-simulator"));
         simulator.args(["-pem", "simulator.pem", "-set", settings]).current_dir(&dir);

@@ -18,7 +18,7 @@ async fn each_variable_still_leads_to_its_own_upstream_and_no_other_is_set() {
     assert!(job.variable("PM_API_URL").ends_with("/api2/json"));
     assert_ne!(job.variable(BPG), first.url());
     assert_eq!((job.get("PROXMOX_URL"), job.get("PROXMOX_PORT")), (Some(""), None));
-    assert_eq!((job.get("KUBECONFIG"), job.get("NO_PROXY")), (None, None));
+    assert_eq!((job.get("KUBECONFIG"), job.get("HTTP_PROXY")), (None, None));
 
     job.client("PM_API_URL").get(VERSION).await;
     assert_eq!((first.count(Route::VERSION), second.count(Route::VERSION)), (0, 1));
@@ -92,7 +92,7 @@ async fn a_value_that_cannot_be_used_is_left_alone_and_never_shown() {
 #[tokio::test]
 async fn a_forward_proxy_is_not_asked_for_the_listeners() {
     let (workspace, pve) = (Workspace::new(), node());
-    let mut run = workspace.run("--budget 1m");
+    let mut run = workspace.run("--budget 1m --no-connect");
     run.env("https_proxy", "http://proxy.invalid").env("no_proxy", ".corp");
     let job = Job::start(run.envs(bpg(&pve))).await;
     assert_eq!([job.variable("no_proxy"), job.variable("NO_PROXY")], [".corp,127.0.0.1"; 2]);

@@ -13,3 +13,4 @@ mod signals;
 mod summary;
 mod total;
 mod trust;
+mod tunnels;

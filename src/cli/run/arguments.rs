@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 
 use super::supervisor::Schedule;
+use crate::cli::clouds::Region;
 use crate::cli::wiring;
 use crate::config::{Config, LogFormat, Origin};
 use crate::dialect::PROFILES;
@@ -56,6 +57,22 @@ pub struct Run {
     /// The kubeconfig's context, which becomes the command's current one.
     #[arg(long, value_name = "NAME")]
     pub(super) context: Option<String>,
+
+    /// Open tunnels to the cluster too. A client that pins its CA or has a certificate then fails.
+    #[arg(long)]
+    pub(super) open_tunnel: bool,
+
+    /// Amazon EC2 in this region. May be repeated.
+    #[arg(long, value_name = "REGION", value_delimiter = ',')]
+    pub(super) ec2: Vec<Region>,
+
+    /// Azure Resource Manager.
+    #[arg(long)]
+    pub(super) azure: bool,
+
+    /// Leave HTTPS_PROXY as it is. An endpoint in a client's own code then gets no deadline.
+    #[arg(long, conflicts_with_all = ["ec2", "azure", "open_tunnel"])]
+    pub(super) no_connect: bool,
 
     /// Trust this CA for the upstream. On a Proxmox node it is /etc/pve/pve-root-ca.pem.
     #[arg(long, value_name = "FILE")]

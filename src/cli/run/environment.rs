@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rustls::pki_types::CertificateDer;
 
 use super::discovery::{Discovery, Route, Way};
+use super::tunnels;
 use crate::cli::listeners::{self, Listeners, Notice};
-use crate::config::Config;
+use crate::config::{Config, UpstreamConfig};
 use crate::dialect::Profile;
 use crate::dialect::clients::{Client, Form};
 use crate::state::{Readers, StateDir};
@@ -44,6 +45,17 @@ pub fn trust(client: &Client) -> Result<Trust, String> {
     first.map_or(Ok(Trust::System), |name| roots(name).map(Trust::Cas))
 }
 
+/// The same for an API whose clients have a variable of their own for that, and none for its address.
+pub fn own_trust(upstream: &UpstreamConfig) -> anyhow::Result<Trust> {
+    let first = trust_variables(upstream).find(|name| read(name).is_some());
+    first.map_or(Ok(Trust::System), |name| roots(name).map(Trust::Cas).map_err(anyhow::Error::msg))
+}
+
+fn trust_variables(upstream: &UpstreamConfig) -> impl Iterator<Item = &'static str> {
+    let dialect = Profile::find(&upstream.kind.value).map(|profile| (profile.build)());
+    dialect.into_iter().flat_map(|it| it.trust_variables(Path::new(""))).map(|it| it.name)
+}
+
 pub fn changes(
     found: &Discovery,
     config: &Config,
@@ -68,8 +80,12 @@ pub fn changes(
             changes.entry(variable.name).or_insert_with(|| variable.value.clone().into());
         }
     }
-    extend_trust(found, trust, files, &mut changes)?;
-    bypass_forward_proxy(&mut changes);
+    extend_trust(found, config, trust, files, &mut changes)?;
+    let secret = config.connect.as_ref().and_then(|connect| connect.secret.as_deref());
+    match listeners.gateway().zip(secret) {
+        Some((address, secret)) => tunnels::point(config, address, secret, &mut changes),
+        None => bypass_forward_proxy(&mut changes),
+    }
     Ok(changes)
 }
 
@@ -102,6 +118,7 @@ fn point(
 /// Each variable that names roots gets the proxy's CA beside those that it had, and no others.
 fn extend_trust(
     found: &Discovery,
+    config: &Config,
     trust: &listeners::Trust,
     files: &StateDir,
     changes: &mut Changes,
@@ -110,9 +127,13 @@ fn extend_trust(
     if BUNDLES.iter().all(|name| read(name).is_none()) {
         changes.insert(BUNDLES[0], trust.bundle.clone().into());
     }
+    let of_apis: Vec<_> = config.upstreams.iter().flat_map(trust_variables).collect();
+    for &name in of_apis.iter().filter(|name| read(name).is_none()) {
+        changes.insert(name, trust.bundle.clone().into());
+    }
     let own = tls::read_certificates(&trust.ca_file)?;
     let of_clients = found.routes.iter().flat_map(|route| route.client.ca_files);
-    for &name in of_clients.chain(&BUNDLES).filter(|name| read(name).is_some()) {
+    for &name in of_clients.chain(&of_apis).chain(&BUNDLES).filter(|name| read(name).is_some()) {
         // One that cannot be read stays, for the client to complain of.
         if let Ok(roots) = roots(name) {
             let text = tls::encode(roots.iter().chain(&own));

@@ -10,6 +10,7 @@ mod signals;
 mod summary;
 mod supervisor;
 mod throwaway;
+mod tunnels;
 mod witness;
 
 use std::io::Write;
@@ -55,7 +56,8 @@ impl Run {
     /// Everything is cleaned up by the time that this returns.
     fn set_up_and_run(&self) -> anyhow::Result<Exit> {
         let mut config = self.config()?;
-        let found = Discovery::search(self, &mut config)?;
+        let mut found = Discovery::search(self, &mut config)?;
+        tunnels::add(self, &mut config, &mut found)?;
         found.left_alone.iter().for_each(|why| say(why));
         ensure!(
             !self.strict || (found.left_alone.is_empty() && !config.upstreams.is_empty()),
@@ -121,7 +123,7 @@ impl Run {
             Ending::Interrupted | Ending::Killed => Exit::Code(TIMED_OUT),
             Ending::ByItself(Exit::Code(0)) if self.strict && summary.fails_strict() => {
                 say(
-                    "--strict: the command succeeded, but a wait was cut or an upstream got no request",
+                    "--strict: the command succeeded, but a wait was cut or an upstream was not enforced",
                 );
                 Exit::Code(STRICT)
             }

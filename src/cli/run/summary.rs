@@ -11,8 +11,13 @@ use crate::dialect::PROFILES;
 use crate::engine::printable;
 use crate::telemetry::{Ledger, Lines};
 
-const BYPASSED: &str = "An endpoint written in HCL, a playbook or a flag wins over the environment: \
-                        remove it there. If the command has no use for an upstream, unset its variables.";
+const BYPASSED: &str = "An endpoint written in HCL, a playbook or a flag is caught by HTTPS_PROXY only if it \
+                        has the upstream's host and port, and for Go is not on loopback. If the \
+                        command has no use for an upstream, unset its variables.";
+const UNOPENED: &str = "A client reached it through a tunnel that was not opened. For a cluster, take the \
+                        host and credentials out of the client's code, so that it reads the kubeconfig, \
+                        or give --open-tunnel if it has a token and pins no CA. For another API, say \
+                        whom to trust with --ca-file, --fingerprint or --insecure.";
 const DISTRUSTED: &str = "A client failed its TLS handshake with the proxy, so it may not read \
                           SSL_CERT_FILE, as Go on macOS does not: give --state-dir, and trust its ca.pem once.";
 
@@ -31,6 +36,7 @@ enum Topic {
     Failed,
     Running,
     Ended,
+    Unenforced,
     Unused,
 }
 
@@ -51,6 +57,7 @@ impl Summary {
             (Topic::Failed, ledger.failures.clone(), None),
             (Topic::Running, ledger.left_running(), None),
             (Topic::Ended, ended, None),
+            (Topic::Unenforced, unenforced(ledger, config), Some(UNOPENED)),
             (
                 Topic::Unused,
                 unused(ledger, config, found),
@@ -62,7 +69,9 @@ impl Summary {
     }
 
     pub fn fails_strict(&self) -> bool {
-        self.0.iter().any(|section| matches!(section.topic, Topic::Cut | Topic::Unused))
+        self.0
+            .iter()
+            .any(|section| matches!(section.topic, Topic::Cut | Topic::Unenforced | Topic::Unused))
     }
 
     /// On standard error, and in the summary of a GitHub step.
@@ -133,6 +142,7 @@ impl Topic {
             Self::Failed => "failed",
             Self::Running => "still running upstream when last seen",
             Self::Ended => "the command outstayed --total",
+            Self::Unenforced => "not enforced",
             Self::Unused => "no request came through",
         }
     }
@@ -143,9 +153,17 @@ pub fn no_upstream() -> String {
     let dialects = PROFILES.iter().filter_map(|profile| (profile.build)().clients());
     let names: Vec<_> = dialects.flat_map(|it| it.all).map(|client| client.variable).collect();
     format!(
-        "no upstream was found: give --proxmox, --vsphere, --kubeconfig or --config, or set one of {}",
+        "no upstream was found: give --proxmox, --vsphere, --kubeconfig, --ec2, --azure or --config, or set one of {}",
         names.join(", ")
     )
+}
+
+fn unenforced(ledger: &Ledger, config: &Config) -> Lines {
+    let mut lines = Lines::default();
+    for upstream in config.upstreams.iter().filter(|it| ledger.unopened.contains(&it.name)) {
+        lines.add(&format!("{} ({})", upstream.name, upstream.url));
+    }
+    lines
 }
 
 fn unused(ledger: &Ledger, config: &Config, found: &Discovery) -> Lines {
@@ -153,7 +171,8 @@ fn unused(ledger: &Ledger, config: &Config, found: &Discovery) -> Lines {
     if config.upstreams.is_empty() {
         lines.add(&no_upstream());
     }
-    for upstream in config.upstreams.iter().filter(|it| !ledger.requests.contains_key(&it.name)) {
+    let is_used = |name| ledger.requests.contains_key(name) || ledger.unopened.contains(name);
+    for upstream in config.upstreams.iter().filter(|it| !is_used(&it.name)) {
         let leads_here = |position: &usize| config.upstreams[*position].name == upstream.name;
         let routes = found.routes.iter().filter(|route| route.upstreams().iter().any(leads_here));
         let variables: Vec<_> = routes.map(|route| route.client.variable).collect();

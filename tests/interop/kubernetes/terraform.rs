@@ -10,7 +10,9 @@ use crate::programs::{fixture, installed, run};
 use crate::support::check::*;
 use crate::support::kube::message::Request;
 use crate::support::kube::objects::{DEPLOYMENT, Kind, LEASE, NAMESPACE, PVC};
+use crate::support::kube::pki::CERTIFICATE_FILES;
 use crate::support::kube::{UPSTREAM, hop, ok};
+use crate::support::sidecar::Workspace;
 
 const APPLY: &str = "apply -auto-approve";
 const DESTROY: &str = "destroy -auto-approve";
@@ -113,6 +115,26 @@ async fn the_state_backend_saves_and_unlocks_after_its_run_is_spent() {
     assert_says(&project.run("state list").await.unwrap(), &[WEB]);
     let lock = ok(controller.get(LEASE, "lock-tfstate-default-test").await);
     assert!(lock["spec"]["holderIdentity"].is_null(), "{lock}");
+}
+
+#[tokio::test]
+async fn code_that_pins_the_ca_and_has_a_client_certificate_still_applies_under_run() {
+    let project = Project::init("terraform", "default: 1m", &["pinned", "namespace"]).await;
+    let (Rig { cluster, proxy, controller }, workspace) = (&project.rig, Workspace::new());
+    let server = cluster.url().replace("127.0.0.1", "localhost");
+    let kubeconfig = cluster.pki.kubeconfig(&server, "pinned", CERTIFICATE_FILES);
+    let mut apply = workspace.run(&format!("--budget 1m --kubeconfig {}", kubeconfig.display()));
+    apply.current_dir(proxy.dir()).arg(installed("kubernetes/bin/terraform"));
+    // Go sends no request for `localhost` through a proxy, but compares the name by case.
+    apply
+        .env("TF_VAR_host", server.replace("localhost", "LOCALHOST"))
+        .env("TF_VAR_pki", cluster.pki.file(""));
+    let output = project.run_as(apply, APPLY).await.unwrap();
+    assert_says(
+        &output,
+        &["1 added", &format!("not enforced: - cluster ({server})"), "--open-tunnel"],
+    );
+    ok(controller.get(NAMESPACE, &format!("{}-extra", controller.namespace)).await);
 }
 
 /// Goes by the apiserver's clock, since a program's own running time includes its start-up.

@@ -9,8 +9,9 @@ use super::assert_shutdowns_stopped_after;
 use crate::programs::{fixture, installed, run};
 use crate::support::check::*;
 use crate::support::proxy::Proxy;
-use crate::support::pve::{Fault, Job, PASSWORD, Pace, Power, Route, USER};
+use crate::support::pve::{Fault, Guest, Job, PASSWORD, Pace, Power, Pve, Route, USER};
 use crate::support::rig::{Rig, VMID};
+use crate::support::sidecar::Workspace;
 
 fn script(proxy: &Proxy) -> Command {
     let mut python = proxy.shell(installed("venv/bin/python"));
@@ -27,6 +28,33 @@ async fn a_stuck_shutdown_is_cut_alike_on_every_run() {
         assert_says(&output, &["408", "deadlined: shutdown of VM 1301 exceeded its 3s budget"]);
     }
     assert_shutdowns_stopped_after(&rig, 2, secs(3)).await;
+}
+
+#[tokio::test]
+async fn an_endpoint_in_the_script_itself_is_cut_under_run() {
+    let (workspace, pve) = (Workspace::new(), Pve::start());
+    pve.add(VMID, Guest::vm().running());
+    pve.pace(Job::Shutdown, Pace::Stuck);
+    let (port, script) = (pve.address().port().to_string(), include_str!("fixed.py"));
+    workspace.write(
+        "fixed.py",
+        &script.replace("PORT", &port).replace("USER", USER).replace("PASSWORD", PASSWORD),
+    );
+    let flags = format!(
+        "--budget 3s --proxmox https://localhost:{port} --ca-file {}",
+        pve.ca_file().display()
+    );
+    let output = run(workspace.run(&flags).arg(installed("venv/bin/python")).arg("fixed.py")).await;
+    let cut = "shutdown of VM 1301 exceeded its 3s budget";
+    assert_says(&output.unwrap_err(), &["ResourceException: 408", &format!("cut:\n  - {cut}")]);
+    let ([shutdown], [stop]) =
+        (&pve.received(Route::SHUTDOWN)[..], &pve.received(Route::TASK_STOP)[..])
+    else {
+        panic!("one shutdown, stopped once")
+    };
+    println!("stopped after {:?}", stop.at - shutdown.at);
+    // The proxy's clock started a moment before Proxmox saw the request.
+    assert_took(stop.at - shutdown.at, millis(2500));
 }
 
 #[tokio::test]

@@ -1,7 +1,9 @@
 //! govmomi, with the Terraform provider's sequences.
 
 use super::{CLONE, POWER_OFF, Rig};
+use crate::programs::{installed, run};
 use crate::support::check::*;
+use crate::support::sidecar::Workspace;
 
 /// Private collectors, and the default one.
 const COLLECTORS: [&str; 2] = ["-shared=false", "-shared=true"];
@@ -16,6 +18,24 @@ async fn a_stuck_power_off_and_a_stuck_clone_are_cut() {
         }
         assert_eq!(rig.count("CancelTask").await, 0);
     }
+}
+
+#[tokio::test]
+async fn an_endpoint_that_run_cannot_replace_is_cut_through_its_tunnel() {
+    let (rig, workspace) =
+        (Rig::start("PowerOffVM_Task=stuck", "default: 1h").await, Workspace::new());
+    let port = rig.address.port();
+    let mut command = workspace.run(&format!("--budget 3s --vsphere https://localhost:{port}"));
+    command.env("GOVC_TLS_CA_CERTS", rig.dir.path().join("simulator.pem"));
+    // Go sends no request for `localhost` through a proxy, but compares the name by case.
+    command.arg(installed("bin/vsphere-client")).arg(format!("-url=https://LOCALHOST:{port}/sdk"));
+    let (output, elapsed) = timed(run(command.arg("power-off"))).await;
+    println!("run took {elapsed:?}");
+    let phrases =
+        ["error: ServerFaultCode: deadlined: stop of VM", "its 3s budget", "cut:\n  - stop of VM"];
+    assert_says(&output.unwrap_err(), &phrases);
+    assert!(elapsed >= secs(3));
+    assert_eq!(rig.count(POWER_OFF.0).await, 1);
 }
 
 #[tokio::test]

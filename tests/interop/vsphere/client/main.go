@@ -23,6 +23,7 @@ import (
 var (
 	timeout = flag.Duration("timeout", 90*time.Second, "the client's own limit")
 	shared  = flag.Bool("shared", false, "wait for tasks on the default collector, as the provider does from 2.7")
+	address = flag.String("url", os.Getenv("GOVC_URL"), "the endpoint")
 	id      = flag.String("id", "", "the operationID to send")
 )
 
@@ -63,7 +64,7 @@ func main() {
 }
 
 func logIn(ctx context.Context) (*login, error) {
-	endpoint, err := url.Parse(os.Getenv("GOVC_URL"))
+	endpoint, err := url.Parse(*address)
 	if err != nil {
 		return nil, err
 	}
