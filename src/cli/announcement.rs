@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::listeners::{Listeners, Trust};
-use crate::config::{Config, ListenerTls};
+use super::wiring;
+use crate::config::{Config, ListenerTls, Tunnel};
 use crate::state::StateDir;
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +24,7 @@ pub struct Upstream {
     pub kind: String,
     /// Where a client on the proxy's machine reaches it. `None` if only tunnels do.
     pub address: Option<SocketAddr>,
+    pub tunnel: Tunnel,
     pub certificate: Certificate,
     /// The file that points clients at it, if it lends an identity.
     pub client_file: Option<PathBuf>,
@@ -45,6 +47,7 @@ impl Announcement {
             name: upstream.name.to_string(),
             kind: upstream.kind.value.clone(),
             address: notice.address,
+            tunnel: upstream.tunnel,
             certificate: match upstream.tls {
                 ListenerTls::Issued { .. } => Certificate::Issued,
                 ListenerTls::Files { .. } => Certificate::Given,
@@ -55,7 +58,7 @@ impl Announcement {
         let announcement = Self {
             trust: listeners.trust().cloned(),
             upstreams: upstreams.collect(),
-            connect: notices.get(config.upstreams.len()).and_then(|notice| notice.address),
+            connect: listeners.gateway().map(wiring::reachable),
         };
         // It fails only on a path that is not UTF-8, which no variable could carry either.
         serde_json::to_string(&announcement).unwrap_or_default() + "\n"

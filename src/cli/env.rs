@@ -15,9 +15,10 @@ use http::uri::Authority;
 use super::announcement::{Announcement, Certificate, Upstream};
 use super::listeners::Trust;
 use super::{banner, gateway, ops, wiring};
-use crate::config::{Config, DEFAULT_ADMIN};
+use crate::config::{Config, DEFAULT_ADMIN, Tunnel};
 use crate::dialect::{Endpoint, Profile, Variable};
-use crate::engine::printable;
+use crate::engine::{Budget, OperationId, printable};
+use crate::proxy::gateway::user_name;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const OFF: &str = "the admin port is off, so there is nothing to ask";
@@ -39,6 +40,14 @@ pub struct Env {
     /// Only this upstream. May be repeated.
     #[arg(long, value_name = "NAME")]
     upstream: Vec<String>,
+
+    /// Name this job's run, in the user name of HTTPS_PROXY. It needs a proxy with `connect`.
+    #[arg(long, value_name = "ID", value_parser = run_id)]
+    run: Option<OperationId>,
+
+    /// How long the whole run may take, such as 50m, from its first request.
+    #[arg(long, value_name = "BUDGET", requires = "run")]
+    total: Option<Budget>,
 
     /// The form of the lines.
     #[arg(long, default_value = "shell")]
@@ -88,11 +97,16 @@ impl Env {
         for name in &self.upstream {
             wiring::position("upstream", name, &names)?;
         }
+        ensure!(
+            self.run.is_none() || found.connect.is_some(),
+            "--run is carried by HTTPS_PROXY, so the proxy needs `connect` in its config"
+        );
         let trust = found.trust.map(|trust| self.locate(trust)).transpose()?;
         let mut variables: Vec<_> = trust.iter().flat_map(banner::trust_variables).collect();
         let chosen = |it: &&Upstream| self.upstream.is_empty() || self.upstream.contains(&it.name);
         for upstream in found.upstreams.iter().filter(chosen) {
-            for variable in of_upstream(upstream, trust.as_ref(), admin)? {
+            let address = self.listener(upstream);
+            for variable in of_upstream(upstream, address, trust.as_ref(), admin)? {
                 match variables.iter().find(|known| known.name == variable.name) {
                     Some(known) => ensure!(
                         known.value == variable.value,
@@ -103,9 +117,28 @@ impl Env {
                 }
             }
         }
-        let connect = found.connect.map(|address| authority(address, admin));
+        let total = self.total.and_then(|total| total.duration());
+        // Python sends no user name without a password.
+        let user = self.run.as_ref().map(|run| format!("{}:x@", user_name(run, total)));
+        let connect = found.connect.map(|at| user.unwrap_or_default() + &authority(at, admin));
         variables.extend(connect.iter().flat_map(|at| gateway::variables(at)));
         Ok(variables)
+    }
+
+    /// The listener to point clients at. One that a tunnel can replace would take them out of the run.
+    fn listener(&self, upstream: &Upstream) -> Option<SocketAddr> {
+        match (&self.run, upstream.tunnel) {
+            (Some(_), Tunnel::Open) if upstream.client_file.is_none() => return None,
+            (Some(_), _) => {
+                let name = printable(&upstream.name, 100);
+                let _ = writeln!(
+                    std::io::stderr(),
+                    "deadlined: `{name}` is outside the run, as its clients use its own listener"
+                );
+            }
+            (None, _) => {}
+        }
+        upstream.address
     }
 
     /// The same files as the job sees them.
@@ -127,8 +160,14 @@ impl Env {
     }
 }
 
+fn run_id(text: &str) -> Result<OperationId, String> {
+    let most = OperationId::MAX_LENGTH;
+    OperationId::parse(text.as_bytes()).ok_or(format!("use 1 to {most} printable ASCII characters"))
+}
+
 fn of_upstream(
     upstream: &Upstream,
+    address: Option<SocketAddr>,
     trust: Option<&Trust>,
     admin: &Authority,
 ) -> anyhow::Result<Vec<Variable>> {
@@ -137,7 +176,7 @@ fn of_upstream(
         .with_context(|| format!("`{name}` is of a kind that only a newer deadlined knows"))?;
     let dialect = (profile.build)();
     let mut variables = trust.map(|it| dialect.trust_variables(&it.bundle)).unwrap_or_default();
-    let Some(address) = upstream.address else { return Ok(variables) };
+    let Some(address) = address else { return Ok(variables) };
     let client_file = upstream.client_file.as_deref();
     if let Some(file) = client_file.filter(|file| !is_local(admin) || File::open(file).is_err()) {
         // With only an address, its clients would keep a certificate that ends at the proxy.

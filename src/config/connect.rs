@@ -7,7 +7,7 @@ use std::str::FromStr;
 use http::uri::Authority;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::scalar::{Address, OneOrMany, Parsed};
 
@@ -23,7 +23,7 @@ pub struct ConnectConfig {
 }
 
 /// What becomes of a tunnel to an upstream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tunnel {
     /// The proxy ends its TLS, and enforces budgets.

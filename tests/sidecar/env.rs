@@ -6,8 +6,11 @@ use crate::support::client::Client;
 use crate::support::kube::pki::CERTIFICATE_FILES;
 use crate::support::kube::sim::Kube;
 use crate::support::proxy::Proxy;
-use crate::support::pve::TOKEN;
+use crate::support::pve::{self, Pace, TOKEN};
+use crate::support::replay::Bpg;
+use crate::support::rig::VMID;
 use crate::support::sidecar::Workspace;
+use crate::support::tunnel::Gateway;
 
 const BUDGETS: &str = "budgets: { default: 1m }\n";
 
@@ -105,4 +108,40 @@ async fn with_no_service_it_fails_and_prints_nothing() {
     let ended = env(&workspace, pve.address(), "").await;
     assert_eq!((ended.code, &*ended.stdout), (Some(1), ""));
     assert_says(&ended.stderr, &["no proxy answers"]);
+}
+
+#[tokio::test]
+async fn a_run_and_its_total_go_in_the_proxy_user_name() {
+    let (workspace, pve) = (Workspace::new(), node());
+    pve.pace(pve::Job::Shutdown, Pace::Stuck);
+    let cluster =
+        "  cluster: { kind: kubernetes, listen: '127.0.0.1:0', url: 'https://127.0.0.1:9' }";
+    let upstreams = pve.upstream("pve", "proxmox");
+    let proxy = Proxy::start(&format!("{BUDGETS}connect: 127.0.0.1:0\n{upstreams}{cluster}")).await;
+    let printed =
+        env(&workspace, proxy.address("admin"), "--run job-42 --total 2s --format plain").await;
+    let url = format!("http://job-42~2s:x@{}", proxy.address("connect"));
+    assert_says(&printed.stdout, &[&format!("\nHTTPS_PROXY={url}\n")]);
+    assert_omits(&printed.stdout, &["PROXMOX_VE_ENDPOINT"]);
+    assert_eq!(
+        printed.stderr,
+        "deadlined: `cluster` is outside the run, as its clients use its own listener\n"
+    );
+
+    let client = Client::https(pve.address(), &proxy.ca_file()).through(Gateway::parse(&url));
+    let client = client.with("Authorization", TOKEN);
+    let (cut, elapsed) = timed(Bpg::new(&client).shutdown(VMID)).await;
+    assert_says(&cut.unwrap_err(), &["its 2s budget", "for the whole run"]);
+    assert_took(elapsed, secs(2));
+}
+
+#[tokio::test]
+async fn a_total_that_nothing_would_carry_is_an_error() {
+    let (workspace, pve) = (Workspace::new(), node());
+    let proxy = Proxy::start(&format!("{BUDGETS}{}", pve.upstream("pve", "proxmox"))).await;
+    for (flags, remedy) in [("--run 1 --total 5m", "needs `connect`"), ("--total 5m", "--run")] {
+        let ended = env(&workspace, proxy.address("admin"), flags).await;
+        assert!(ended.code != Some(0) && ended.stdout.is_empty(), "{ended:?}");
+        assert_says(&ended.stderr, &[remedy]);
+    }
 }

@@ -87,6 +87,10 @@ impl Change for Write {
         }
         let report = Report::of(reply);
         if method == Method::PUT && !begun.further {
+            if !status.is_success() {
+                // It shows neither, and a guess would give the client's next try the wrong budget.
+                return;
+            }
             self.settle_kind(begun, reply, &report, cx);
         }
         let tasks = address::tasks(reply, &self.path.name());

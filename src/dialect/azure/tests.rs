@@ -155,6 +155,14 @@ fn the_reply_to_a_put_tells_a_create_from_an_update() {
 }
 
 #[test]
+fn a_create_that_is_tried_again_is_still_a_create() {
+    let budgets = "{ default: 10s, rules: [{ match: { action: create }, budget: 1m }] }";
+    let mut bench = after("PUT", &reply(409, "{}"), budgets);
+    bench.call(send("PUT", VM), &begun(201));
+    assert_eq!(wait(&mut bench, 120, TASK, &status("InProgress")).unwrap().0, 60);
+}
+
+#[test]
 fn deallocate_update_and_start_share_one_clock() {
     let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
     for (method, path) in [("POST", &*format!("{VM}/deallocate")), ("PUT", VM)] {
