@@ -97,3 +97,22 @@ async fn a_forward_proxy_is_not_asked_for_the_listeners() {
     let job = Job::start(run.envs(bpg(&pve))).await;
     assert_eq!([job.variable("no_proxy"), job.variable("NO_PROXY")], [".corp,127.0.0.1"; 2]);
 }
+
+#[tokio::test]
+async fn vspheres_variables_keep_their_forms_and_their_insecure_settings() {
+    // Any server will do to show where a request ends up.
+    let (workspace, server) = (Workspace::new(), node());
+    let mut run = workspace.run("--budget 1m");
+    run.env("VSPHERE_SERVER", server.address().to_string())
+        .env("VSPHERE_ALLOW_UNVERIFIED_SSL", "true");
+    let job =
+        Job::start(run.env("GOVC_URL", format!("me@sso:hunter2@{}/sdk", server.address()))).await;
+    assert!(job.variable("VSPHERE_SERVER").starts_with("127.0.0.1:"));
+    assert_eq!(job.client("VSPHERE_SERVER").get(VERSION).await.status, 200);
+
+    let govc = job.variable("GOVC_URL").strip_prefix("https://me@sso:hunter2@").unwrap();
+    assert!(govc.ends_with("/sdk"));
+    assert_says(&job.client_at(govc).get(VERSION).await.text(), &["certificate is not trusted"]);
+    assert_eq!(server.count(Route::VERSION), 1);
+    assert_omits(&job.finish(1).await.stderr, &["hunter2"]);
+}
