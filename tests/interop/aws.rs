@@ -22,7 +22,7 @@ const ENVIRONMENT: [(&str, &str); 4] = [
 
 #[tokio::test]
 async fn terraform_fails_on_an_instance_that_does_not_stop_and_then_offers_the_change_again() {
-    let project = Project::init("default: 10m, update: 12s").await;
+    let project = Project::start("default: 10m, update: 12s").await;
     project.terraform("apply -auto-approve", "t2.medium").await.unwrap();
 
     let hold = project.dir.path().join("hold");
@@ -82,21 +82,23 @@ struct Project {
 }
 
 impl Project {
-    async fn init(budgets: &str) -> Self {
+    async fn start(budgets: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let write = |name, text: &str| fs::write(dir.path().join(name), text).unwrap();
         let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
         write("cert.pem", &identity.cert.pem());
         write("key.pem", &identity.signing_key.serialize_pem());
         write("main.tf", &fs::read_to_string(fixture("aws/main.tf")).unwrap());
-        // With a mirror as the only source, nothing is downloaded.
+        // With a mirror as the only source, nothing is downloaded. The override spares each command
+        // a checksum of the provider, which is about a gigabyte.
         let mirror = installed("aws/plugins");
-        write(
-            "mirror.tfrc",
-            &format!(
-                "provider_installation {{\n filesystem_mirror {{\n path = {mirror:?}\n }}\n}}\n"
-            ),
+        let version = installed("aws/plugins/registry.terraform.io/hashicorp/aws/6.46.0");
+        let provider = fs::read_dir(version).unwrap().next().expect("a platform").unwrap().path();
+        let settings = format!(
+            "provider_installation {{\n dev_overrides {{\n \"hashicorp/aws\" = {provider:?}\n }}\n \
+             filesystem_mirror {{\n path = {mirror:?}\n }}\n}}\n"
         );
+        write("mirror.tfrc", &settings);
 
         let mut moto = Command::new(installed("aws/venv/bin/python"));
         moto.arg(fixture("aws/ec2.py")).current_dir(&dir).env_clear().envs(ENVIRONMENT);
@@ -110,9 +112,7 @@ impl Project {
             "connect: 127.0.0.1:0\nbudgets: {{ {budgets} }}\nupstreams:\n  \
              ec2: {{ kind: ec2, url: 'https://localhost:{port}', ca_file: {ca_file:?} }}"
         );
-        let project = Self { proxy: Proxy::start(&config).await, dir, port, _moto: moto };
-        project.terraform("init", "").await.unwrap();
-        project
+        Self { proxy: Proxy::start(&config).await, dir, port, _moto: moto }
     }
 
     /// The output is one line, because Terraform wraps long messages.
