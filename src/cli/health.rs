@@ -46,14 +46,11 @@ impl Health {
     fn address(&self) -> Option<SocketAddr> {
         match (self.admin, &self.config) {
             (Some(Admin(address)), _) => address,
-            (None, Some(path)) => Config::load(path).map_or_else(
-                // A proxy that has refused this file is still healthy, on its old config.
-                |error| {
-                    eprintln!("deadlined: {}: {error}; trying {DEFAULT_ADMIN}", path.display());
-                    Some(DEFAULT_ADMIN)
-                },
-                |config| config.admin,
-            ),
+            // A proxy that has refused this file is still healthy, on its old config.
+            (None, Some(path)) => Config::load_admin(path).unwrap_or_else(|error| {
+                eprintln!("deadlined: {}: {error}; trying {DEFAULT_ADMIN}", path.display());
+                Some(DEFAULT_ADMIN)
+            }),
             (None, None) => Some(DEFAULT_ADMIN),
         }
     }

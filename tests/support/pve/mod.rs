@@ -11,7 +11,7 @@ mod message;
 mod node;
 mod server;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,7 +49,12 @@ struct State {
 
 impl Pve {
     pub fn start() -> Self {
-        let reservation = bind(([127, 0, 0, 1], 0).into());
+        Self::start_at(Ipv4Addr::LOCALHOST)
+    }
+
+    /// For containers, which cannot reach loopback. The certificate does not name this address.
+    pub fn start_at(ip: Ipv4Addr) -> Self {
+        let reservation = bind((ip, 0).into());
         let address = reservation.local_addr().unwrap();
         let certificate = certificate::Certificate::new();
         let state = Arc::default();
