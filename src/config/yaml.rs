@@ -22,6 +22,9 @@ pub fn read<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
                 line,
                 format!("unknown key `{}`: {}", field.escape_debug(), suggest(field, expected)),
             ),
+            _ if let Some(line) = undecodable_line(text) => {
+                Error::new(Some(line), "this line is not UTF-8: save the file as UTF-8")
+            }
             _ => {
                 let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 let message =
@@ -37,6 +40,13 @@ pub fn read<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
         }
         failure
     })
+}
+
+/// The library calls this an "IO error". It does read UTF-16 that has a byte-order mark.
+fn undecodable_line(text: &[u8]) -> Option<u64> {
+    let good = &text[..std::str::from_utf8(text).err()?.valid_up_to()];
+    let is_utf16 = matches!(text, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
+    (!is_utf16).then(|| memchr::memchr_iter(b'\n', good).count() as u64 + 1)
 }
 
 /// The valid word nearest to `given`, and the others.
