@@ -22,10 +22,10 @@ pub struct Place {
 impl Place {
     /// The state directory, and the admin address unless that is off.
     pub fn find(&self) -> anyhow::Result<(StateDir, Option<SocketAddr>)> {
-        let load = |path: &PathBuf| Config::load(path).with_context(|| path.display().to_string());
-        let config = self.config.as_ref().map(load).transpose()?;
-        let (configured, admin) = config
-            .map_or((None, Some(config::DEFAULT_ADMIN)), |config| (config.state_dir, config.admin));
+        let (configured, admin) = match &self.config {
+            Some(path) => Config::locate(path).with_context(|| path.display().to_string())?,
+            None => (None, Some(config::DEFAULT_ADMIN)),
+        };
         Ok((StateDir::existing(config::state_dir(self.state_dir.clone().or(configured))?), admin))
     }
 }

@@ -126,6 +126,20 @@ impl Config {
         Ok(file.admin.map_or(Some(DEFAULT_ADMIN), |Parsed(Admin(address))| address))
     }
 
+    /// `state_dir` and `admin` alone, so that a proxy can be reached while its file has a mistake.
+    pub fn locate(path: &Path) -> Result<(Option<PathBuf>, Option<SocketAddr>), Error> {
+        #[derive(Deserialize)]
+        struct Keys {
+            state_dir: Option<PathBuf>,
+            admin: Option<Parsed<Admin>>,
+        }
+        let Keys { state_dir, admin } = yaml::read(&read(path)?)?;
+        Ok((
+            state_dir.map(|directory| resolve_path(path.parent().unwrap_or(path), &directory)),
+            admin.map_or(Some(DEFAULT_ADMIN), |Parsed(Admin(address))| address),
+        ))
+    }
+
     /// Relative paths in `text` start at `base`.
     pub fn parse(text: impl AsRef<[u8]>, base: impl AsRef<Path>) -> Result<Self, Error> {
         Self::parse_partial(text.as_ref(), base.as_ref())?.complete()
