@@ -23,7 +23,7 @@ pub struct Reply {
 }
 
 /// A path as it may be shown: a UUID in it can be a session's key or a ticket.
-pub fn mask_uuids(path: &str) -> String {
+pub fn masked(path: &str) -> String {
     let mut path = path.as_bytes().to_vec();
     let fits =
         |(byte, shape): (&u8, &u8)| byte == shape || (*shape == b'x' && byte.is_ascii_hexdigit());
@@ -34,6 +34,9 @@ pub fn mask_uuids(path: &str) -> String {
             part.copy_from_slice(UUID);
         }
     }
+    // A console's ticket is a long number in hex.
+    let numbers = path.split_mut(|byte| !byte.is_ascii_hexdigit());
+    numbers.filter(|digits| digits.len() >= 16).for_each(|digits| digits.fill(b'x'));
     String::from_utf8_lossy(&path).into_owned()
 }
 
@@ -86,7 +89,7 @@ impl Request {
 
     /// For messages and logs, so without the query or any UUID, either of which can be a ticket.
     pub fn describe(&self) -> String {
-        printable(&format!("{} {}", self.head.method, mask_uuids(self.path())), 240)
+        printable(&format!("{} {}", self.head.method, masked(self.path())), 240)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     Context, Exchange, Failure, Fault, FaultKind, Forward, Intake, Next, Reply, Request, Standing,
-    Traffic,
+    Traffic, masked,
 };
 use crate::engine::{
     Action, Digest, Effect, Expiry, Harm, Intent, Limit, Progress, Resource, Sighting, Target,
@@ -252,6 +252,12 @@ impl Repeated {
             .then(|| cx.engine.join(cx.visit, Target::Topic(cx.request.target())))?
     }
 
+    /// For a read of no resource that the dialect knows.
+    pub fn adopt_by_path(cx: &mut Context<'_>) -> Option<Wait> {
+        let path = masked(cx.request.path());
+        Self::adopt_as(Resource::new(&path, &path), cx)
+    }
+
     /// Remembers the read, so that its repeats are known as such.
     pub fn adopt_as(resource: Resource, cx: &mut Context<'_>) -> Option<Wait> {
         let intent =
@@ -269,8 +275,7 @@ impl Probe for Repeated {
     }
 
     fn adopt(&self, _: &Sighting, cx: &mut Context<'_>) -> Option<Wait> {
-        let path = cx.request.path();
-        Self::adopt_as(Resource::new(path, path), cx)
+        Self::adopt_by_path(cx)
     }
 }
 

@@ -17,7 +17,7 @@ use super::tunnel::Tunnel;
 use super::{Lender, Upstream, headers, now};
 use crate::config::Origin;
 use crate::dialect::{
-    Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit, mask_uuids,
+    Fault, FaultKind, Intake, Reply, Request, Standing, Traffic, Transit, masked,
 };
 use crate::engine::{Budgets, Mode, OperationId};
 use crate::identity;
@@ -165,7 +165,7 @@ impl Sending {
                 _ => return Ok(answer),
             }
             if visited.contains(&target) || visited.len() > MAX_REDIRECTS {
-                let path = mask_uuids(target.path());
+                let path = masked(target.path());
                 let detail = format_args!("the upstream sent a redirect loop through {path}");
                 return Err(Fault::new(FaultKind::RedirectLoop, detail));
             }

@@ -17,7 +17,7 @@ use super::follow::Stream;
 use super::forward::INSPECT_LIMIT;
 use super::pool::Route;
 use super::{Upstream, headers, now, redirect};
-use crate::dialect::{Cause, Failure, FaultKind, Intake, Request, mask_uuids};
+use crate::dialect::{Cause, Failure, FaultKind, Intake, Request, masked};
 use crate::engine::{Labels, Stamp};
 
 /// The call ended with no reply to give. hyper closes the connection.
@@ -62,7 +62,7 @@ pub async fn handle(
         let operation = headers::operation(response.headers());
         upstream.proxy.telemetry.request(
             &upstream.name,
-            (&method, &mask_uuids(uri.path())),
+            (&method, &masked(uri.path())),
             response.status(),
             operation,
             now() - began,

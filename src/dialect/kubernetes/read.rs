@@ -208,9 +208,7 @@ struct NamedWatch(Option<Wait>);
 
 impl Watched for NamedWatch {
     fn begin(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
-        let path = cx.request.path();
-        self.0 =
-            self.0.or_else(|| Repeated::adopt_as(crate::engine::Resource::new(path, path), cx));
+        self.0 = self.0.or_else(|| Repeated::adopt_by_path(cx));
         Ok(())
     }
 
