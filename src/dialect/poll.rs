@@ -12,7 +12,7 @@ use crate::engine::{
 };
 
 /// A poll that has been open this long at its deadline may be lost, and is asked again.
-const SUSPECT: Duration = Duration::from_secs(1);
+pub const SUSPECT: Duration = Duration::from_secs(1);
 
 /// What one API knows about one kind of poll.
 pub trait Probe: Send + 'static {

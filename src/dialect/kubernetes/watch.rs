@@ -8,7 +8,7 @@ use http::header::ACCEPT_ENCODING;
 
 use super::events::{Event, Events};
 use super::object;
-use crate::dialect::poll::Read;
+use crate::dialect::poll::{Read, SUSPECT};
 use crate::dialect::{Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Traffic};
 use crate::engine::{Expiry, Harm, Limit, StepKey, Verdict};
 
@@ -90,9 +90,15 @@ impl<W: Watched> Watch<W> {
             None => {
                 let owned =
                     self.watched.steps(cx).into_iter().all(|step| cx.engine.owns(cx.visit, step));
-                owned.then(|| deadline.max(self.arrived) + grace)
+                let late = deadline.max(self.arrived) + grace;
+                owned.then(|| if self.is_suspect(deadline, cx) { deadline } else { late })
             }
         }
+    }
+
+    /// Whether the request may have been lost, so that a finished change would look stuck.
+    fn is_suspect(&self, deadline: Instant, cx: &Context<'_>) -> bool {
+        self.events.is_none() && self.arrived + SUSPECT <= deadline && !cx.engine.is_observing()
     }
 
     fn cut(&mut self, cx: &mut Context<'_>) -> Next {
@@ -184,7 +190,15 @@ impl<W: Watched> Exchange for Watch<W> {
             return self.read.timer(cx);
         }
         self.watched.refresh(cx);
-        if self.due(cx).is_some_and(|due| due <= cx.now) { self.cut(cx) } else { Next::Hold }
+        match self.due(cx).filter(|&due| due <= cx.now).and(self.deadline(cx)) {
+            Some(deadline) if self.is_suspect(deadline, cx) => {
+                // From here on it is a watch that has come late.
+                self.arrived = cx.now;
+                self.start(cx)
+            }
+            Some(_) => self.cut(cx),
+            None => Next::Hold,
+        }
     }
 
     fn hung_up(&mut self, cx: &mut Context<'_>) {
