@@ -38,6 +38,7 @@ impl Engine {
     /// Gives every running clock its new budget. None of them restarts.
     pub fn set_budgets(&mut self, budgets: Budgets) {
         self.budgets = budgets;
+        self.reloads += 1;
         for run in self.runs.values_mut().flatten() {
             run.clock = RunClock::new(run.clock.started, run.clock.asked, &self.budgets);
         }
@@ -65,6 +66,11 @@ impl Engine {
             }
         }
         self.stir();
+    }
+
+    /// How often the budgets have been set. A verdict holds only for as long as this does.
+    pub fn reloads(&self) -> u64 {
+        self.reloads
     }
 
     /// Adds to each budget of an open operation, whatever the config says now or later.

@@ -64,6 +64,7 @@ slotmap::new_key_type! {
 /// Every live clock of the proxy.
 pub struct Engine {
     budgets: Budgets,
+    reloads: u64,
     operations: SlotMap<OperationKey, Operation>,
     steps: SlotMap<StepKey, Step>,
     named: HashMap<Digest, OperationKey>,
@@ -85,6 +86,7 @@ impl Engine {
     pub fn new(budgets: Budgets, seed: u64) -> Self {
         Self {
             budgets,
+            reloads: 0,
             operations: SlotMap::default(),
             steps: SlotMap::default(),
             named: HashMap::new(),

@@ -12,14 +12,18 @@ use crate::engine::{Action, Digest, Harm, Limit, Sighting, Target, Verdict};
 pub struct PlainRead {
     this: Reference,
     traffic: Traffic,
-    /// Until it has been reported.
-    limit: Option<Limit>,
+    arrived: Instant,
+    /// The engine's count of reloads, when it was last spared.
+    spared: Option<u64>,
 }
 
 impl PlainRead {
     pub fn new(this: Reference, traffic: Traffic, cx: &Context<'_>) -> Self {
-        let limit = Limit::on_silence(cx.now, cx.engine.budgets().read, "budgets.read");
-        Self { this, traffic, limit: Some(limit) }
+        Self { this, traffic, arrived: cx.now, spared: None }
+    }
+
+    fn limit(&self, cx: &Context<'_>) -> Limit {
+        Limit::on_silence(self.arrived, cx.engine.budgets().read, "budgets.read")
     }
 
     /// Within a named operation, a read that is being repeated is a wait.
@@ -48,19 +52,16 @@ impl Exchange for PlainRead {
         if seen && cx.visit.scope().is_named() { self.repeated(reply, cx) } else { Next::Deliver }
     }
 
-    fn wake_at(&self, _: &Context<'_>) -> Option<Instant> {
-        self.limit.map(|limit| limit.deadline)
+    fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
+        (self.spared != Some(cx.engine.reloads())).then(|| self.limit(cx).deadline)
     }
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {
         // The step is never confirmed. It is there for rules to match and for the log to name.
         let intent = actions::intent(READ, actions::resource(&self.this, cx));
-        let (Some(limit), Ok(begun)) =
-            (self.limit.take(), cx.engine.begin(cx.visit, intent, cx.now))
-        else {
-            return Next::Hold;
-        };
-        match cx.engine.verdict_at(begun.step, limit, Harm::Worse) {
+        self.spared = Some(cx.engine.reloads());
+        let Ok(begun) = cx.engine.begin(cx.visit, intent, cx.now) else { return Next::Hold };
+        match cx.engine.verdict_at(begun.step, self.limit(cx), Harm::Worse) {
             Verdict::Pass => Next::Hold,
             Verdict::Cut(limit) => {
                 Next::Fail(Failure::silence(limit, None, cx.request, cx.transit.fault.as_ref()))

@@ -39,6 +39,8 @@ pub struct LongPoll {
     spent: Option<Instant>,
     /// The login's, when this last decided. `None` until it is counted among the open waits.
     revision: Option<u64>,
+    /// The engine's, likewise.
+    reloads: u64,
     wake: Instant,
 }
 
@@ -93,6 +95,7 @@ impl LongPoll {
             look: Look::default(),
             spent: None,
             revision: None,
+            reloads: 0,
             wake: cx.now,
         })
     }
@@ -117,7 +120,7 @@ impl LongPoll {
             changed: false,
         };
 
-        self.wake = cx.now + HEARTBEAT;
+        (self.wake, self.reloads) = (cx.now + HEARTBEAT, cx.engine.reloads());
         self.tie(scene, cx);
         input(self, scene, cx);
         let next = self.decide(scene, cx);
@@ -213,11 +216,8 @@ impl Exchange for LongPoll {
             let limit = cx.engine.limit(tie.wait.step, cx.now);
             limit.is_some_and(|limit| tie.deadline.is_none_or(|known| limit.deadline < known))
         };
-        Some(if revision != self.revision || self.ties.iter().any(is_sooner) {
-            cx.now
-        } else {
-            self.wake
-        })
+        let stale = revision != self.revision || cx.engine.reloads() != self.reloads;
+        Some(if stale || self.ties.iter().any(is_sooner) { cx.now } else { self.wake })
     }
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {
