@@ -136,8 +136,10 @@ impl Store {
         answer.await.map_err(|_| Error::Busy)?
     }
 
+    /// Not until what a failure lost is being written again, as a restart would still miss it.
     pub fn is_healthy(&self) -> bool {
-        !self.displaced && !self.health.failing.load(Ordering::Relaxed)
+        let Health { failing, lost } = &*self.health;
+        !self.displaced && !failing.load(Ordering::Relaxed) && !lost.load(Ordering::Relaxed)
     }
 
     /// Whether anything has been lost since the last call, so that all must be written again.

@@ -73,11 +73,7 @@ impl Metrics {
             live: gauge("live_operations", "Operations held in memory.", 0)?,
             connections: gauge("connections", "Open connections from clients.", 0)?,
             config_valid: gauge("config_valid", "Whether the config file is the one in force.", 1)?,
-            store_healthy: gauge(
-                "store_healthy",
-                "Whether the last write to the store succeeded.",
-                1,
-            )?,
+            store_healthy: gauge("store_healthy", "Whether the store works and has caught up.", 1)?,
             registry,
         })
     }
