@@ -5,6 +5,7 @@
 
 pub mod check;
 pub mod client;
+pub mod farm;
 pub mod kube;
 pub mod proxy;
 pub mod pve;

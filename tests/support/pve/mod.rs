@@ -174,7 +174,7 @@ impl Drop for Pve {
     }
 }
 
-fn bind(address: SocketAddr) -> TcpSocket {
+pub(super) fn bind(address: SocketAddr) -> TcpSocket {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
     // Linux is content with the line above; the BSDs are not.
