@@ -1,0 +1,82 @@
+//! An upstream with a list of URLs.
+
+use crate::rig::*;
+use crate::support::check::*;
+use crate::support::farm::{Answer, Farm, Fault, Style};
+use crate::support::proxy::Proxy;
+
+const STYLES: [Style; 2] = [Style::ProxmoxPoll, Style::KubernetesPoll];
+
+async fn pair() -> (Farm, Farm, Proxy) {
+    let (first, second) = (Farm::start(), Farm::start());
+    let urls = format!("['{}', '{}']", first.url(), second.url());
+    let upstream =
+        |kind| format!("  {kind}: {{ kind: {kind}, listen: '127.0.0.1:0', url: {urls} }}\n");
+    let upstreams = ["proxmox", "kubernetes"].map(upstream).concat();
+    let proxy =
+        Proxy::start(&format!("budgets: {{ default: 10m }}\nupstreams:\n{upstreams}")).await;
+    (first, second, proxy)
+}
+
+#[tokio::test]
+async fn a_wait_moves_to_the_next_node_and_keeps_its_deadline() {
+    for style in STYLES {
+        let (first, second, proxy) = pair().await;
+        let mut worker = style.worker(&proxy);
+        worker.launch(JOB).await;
+        assert_eq!((first.job(JOB).requests, second.job(JOB).requests), (2, 0));
+        let before = deadline(&worker);
+
+        first.stop().await;
+        assert_eq!(worker.ask(JOB).await, Answer::Running);
+        assert_eq!(second.job(JOB).requests, 1);
+        assert_same_instant(deadline(&worker), before);
+    }
+}
+
+#[tokio::test]
+async fn a_mutation_that_was_never_sent_moves() {
+    for style in STYLES {
+        let (first, second, proxy) = pair().await;
+        first.stop().await;
+        // For the proxy to see that the connection of its start-up probe has closed.
+        tokio::time::sleep(secs(1)).await;
+        style.worker(&proxy).begin(JOB).await.unwrap();
+        assert_eq!((first.job(JOB).mutations, second.job(JOB).mutations), (0, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_mutation_that_was_sent_never_moves() {
+    for style in STYLES {
+        for fault in [Fault::ResetBeforeActing, Fault::Truncated, Fault::Unavailable] {
+            let (first, second, proxy) = pair().await;
+            first.plan(JOB, None, Some((0, fault)));
+            let error = style.worker(&proxy).begin(JOB).await.unwrap_err();
+            let says = if fault == Fault::Unavailable { "503" } else { "outcome is unknown" };
+            assert_says(&error, &[says]);
+            assert_eq!((first.job(JOB).mutations, second.job(JOB).mutations), (1, 0));
+        }
+    }
+}
+
+#[tokio::test]
+async fn with_every_node_down_a_mutation_is_not_sent_and_any_node_that_returns_is_used() {
+    let (first, second, proxy) = pair().await;
+    tokio::join!(first.stop(), second.stop(), tokio::time::sleep(secs(1)));
+    let mut worker = Style::ProxmoxPoll.worker(&proxy);
+    assert_says(&worker.begin(JOB).await.unwrap_err(), &["refused", "was not sent"]);
+    first.restart(millis(0)).await;
+    worker.begin(JOB).await.unwrap();
+    assert_eq!(first.job(JOB).mutations, 1);
+}
+
+#[tokio::test]
+async fn vsphere_takes_no_list_because_its_sessions_belong_to_one_server() {
+    let dir = tempfile::TempDir::new().unwrap();
+    let keys = "kind: vsphere, listen: '127.0.0.1:0', url: ['https://a.test', 'https://b.test']";
+    let config = format!("budgets: {{ default: 1m }}\nupstreams:\n  vc: {{ {keys} }}");
+    std::fs::write(dir.path().join("c.yaml"), config).unwrap();
+    let error = cli(dir.path(), &["check", "--config", "c.yaml"]).await.unwrap_err();
+    assert_says(&error, &["upstream `vc`", "takes one url"]);
+}
