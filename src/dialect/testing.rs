@@ -46,14 +46,20 @@ impl Open {
     }
 }
 
+/// `block` is that of a config file.
+pub fn budgets(block: &str) -> Budgets {
+    let upstream = "{ u: { kind: http, listen: '127.0.0.1:0', url: 'http://u' } }";
+    Config::parse(format!("budgets: {block}\nupstreams: {upstream}"), "").unwrap().budgets
+}
+
 impl Bench {
-    /// `budgets` is that block of a config file.
-    pub fn new(profile: &'static Profile, budgets: &str) -> Self {
-        let upstream = "{ u: { kind: http, listen: '127.0.0.1:0', url: 'http://u' } }";
-        let config =
-            Config::parse(format!("budgets: {budgets}\nupstreams: {upstream}"), "").unwrap();
+    pub fn new(profile: &'static Profile, block: &str) -> Self {
+        Self::with_budgets(profile, budgets(block))
+    }
+
+    pub fn with_budgets(profile: &'static Profile, budgets: Budgets) -> Self {
         Self {
-            engine: Engine::new(config.budgets, 1),
+            engine: Engine::new(budgets, 1),
             now: Instant::now(),
             labels: Labels::default(),
             options: Options::default(),
@@ -64,10 +70,8 @@ impl Bench {
         }
     }
 
-    pub fn observing(profile: &'static Profile, budgets: &str) -> Self {
-        let bench = Self::new(profile, budgets);
-        let budgets = Budgets { mode: Mode::Observe, ..bench.engine.budgets().clone() };
-        Self { engine: Engine::new(budgets, 1), ..bench }
+    pub fn observing(profile: &'static Profile, block: &str) -> Self {
+        Self::with_budgets(profile, Budgets { mode: Mode::Observe, ..budgets(block) })
     }
 
     /// Replaces the dialect with one that has only what this one saves, and returns that.
