@@ -64,12 +64,12 @@ def send(rig: Rig, proxy: Server, case: Case) -> int:
     """One round of the case's traffic. Returns how many requests, or events, that was."""
     request = [part for name, value in case.headers.items() for part in ("-H", f"{name}: {value}")]
     request.append(f"https://127.0.0.1:{proxy.port}{case.path}")
-    curl = ["curl", "-sSf", "--http1.1", "--noproxy", "*", "--cacert", str(rig.cert), "-o", "/dev/null", "-H", "Expect:", *request]
+    curl = ["curl", "-sSf", "--max-time", "60", "--http1.1", "--noproxy", "*", "--cacert", str(rig.cert), "-o", "/dev/null", "-H", "Expect:", *request]
     match case.load:
         case Load.KEEP_ALIVE:
             script = rig.directory / "request.lua"
             script.write_text(f'wrk.method = "POST"\nwrk.body = [==[{case.body}]==]\n' if case.body else "")
-            report = load(["wrk", "-t1", f"-c{case.connections}", "-d1s", "-s", str(script), *request])
+            report = load(["wrk", "-t1", f"-c{case.connections}", "-d2s", "-s", str(script), *request])
             done = re.search(r"([1-9]\d*) requests in", report) if not re.search("Non-2xx|Socket errors", report) else None
         case Load.HTTP2:
             report = load(["h2load", "-n20000", "-c4", "-m8", *request])

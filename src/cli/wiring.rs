@@ -75,19 +75,28 @@ fn connectors(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Ve
         profile.kind
     );
     let urls = [&upstream.url].into_iter().chain(&upstream.fallbacks);
-    urls.map(|url| connector(upstream, url.clone().without_suffix(profile.api_root))).collect()
+    urls.map(|url| connector(upstream, profile, url.clone().without_suffix(profile.api_root)))
+        .collect()
 }
 
-fn connector(upstream: &UpstreamConfig, origin: Origin) -> anyhow::Result<Connector> {
+fn connector(
+    upstream: &UpstreamConfig,
+    profile: &Profile,
+    origin: Origin,
+) -> anyhow::Result<Connector> {
     if !origin.is_https() {
         ensure!(
             upstream.trust == Trust::System,
             "its url is http, which has no certificate to check: write https://"
         );
-        return Ok(Connector::new(origin, None));
+        return Ok(Connector::new(origin, profile.protocol, None));
     }
     let name = server_name(upstream.server_name.as_deref().unwrap_or(origin.host()))?;
-    Ok(Connector::new(origin, Some((Arc::new(tls::client_config(&upstream.trust)?), name))))
+    Ok(Connector::new(
+        origin,
+        profile.protocol,
+        Some((Arc::new(tls::client_config(&upstream.trust)?), name)),
+    ))
 }
 
 fn options(upstream: &UpstreamConfig, profile: &Profile) -> Result<Options, config::Error> {

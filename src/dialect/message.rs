@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{AsHeaderName, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE, USER_AGENT};
-use http::{Method, StatusCode, request, response};
+use http::{HeaderName, HeaderValue, Method, StatusCode, request, response};
 
 use crate::engine::printable;
 
@@ -85,6 +85,18 @@ impl Request {
         self.head.headers.remove(TRANSFER_ENCODING);
         self.head.headers.insert(CONTENT_LENGTH, body.len().into());
         self.body = Some(body);
+    }
+
+    /// A copy to keep for long. The original's text is part of its connection's whole read buffer.
+    pub fn detached(&self) -> Self {
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        head.method = self.head.method.clone();
+        head.uri = self.target().parse().unwrap_or_default();
+        let copy = |(name, value): (&HeaderName, &HeaderValue)| {
+            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        };
+        head.headers = self.head.headers.iter().filter_map(copy).collect();
+        Self { head, body: self.body.as_deref().map(Bytes::copy_from_slice) }
     }
 
     /// For messages and logs, so without the query or any UUID, either of which can be a ticket.

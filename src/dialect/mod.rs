@@ -181,6 +181,13 @@ pub struct Variable {
     pub clients: &'static str,
 }
 
+impl Protocol {
+    /// Whether the case of a header's name can matter to anyone. HTTP/2 has only lower case.
+    pub fn has_case(self) -> bool {
+        self == Self::Http1
+    }
+}
+
 impl Standing {
     /// What a status means anywhere in HTTP.
     pub fn of(reply: &Reply) -> Self {

@@ -18,6 +18,8 @@ pub const SUSPECT: Duration = Duration::from_secs(1);
 pub trait Probe: Send + 'static {
     /// How it is retried while it belongs to no step.
     const UNTRACKED: Traffic;
+    /// Whether an unfinished answer that is the same as the last need not be read again.
+    const SKIPS_REPEATS: bool = false;
 
     fn sight(&self, reply: &Reply, wait: Option<Wait>, cx: &Context<'_>) -> Sighting;
 
@@ -131,7 +133,19 @@ impl<P: Probe> Exchange for Poll<P> {
         if !is_answer(reply, cx) {
             return Next::Deliver;
         }
+        let answer = self.wait.filter(|_| P::SKIPS_REPEATS).map(|wait| (wait, digest(reply)));
+        if let Some((wait, answer)) = answer
+            && let Some(verdict) = cx.engine.observe_again(wait, answer, cx.now)
+        {
+            return match verdict {
+                Verdict::Cut(limit) => self.cut(wait, limit, None, cx),
+                Verdict::Pass => Next::Deliver,
+            };
+        }
         let sighting = self.probe.sight(reply, self.wait, cx);
+        if let Some((wait, answer)) = answer {
+            cx.engine.remember(wait, answer, &sighting);
+        }
         if self.wait.is_none()
             && !matches!(sighting.progress, Progress::Succeeded | Progress::Failed)
         {
@@ -279,6 +293,10 @@ impl Probe for Repeated {
     }
 }
 
+fn digest(reply: &Reply) -> Digest {
+    Digest::PUBLIC.with(&[reply.status().as_str().as_bytes(), reply.bytes()])
+}
+
 fn is_answer(reply: &Reply, cx: &Context<'_>) -> bool {
     cx.standing(reply) == Standing::Accepted && reply.body.is_some()
 }
@@ -286,6 +304,8 @@ fn is_answer(reply: &Reply, cx: &Context<'_>) -> bool {
 /// A reply of which the dialect can only tell whether it is the same as the last.
 pub fn unclear(reply: &Reply) -> Sighting {
     let status = reply.status();
-    let answer = Digest::PUBLIC.with(&[status.as_str().as_bytes(), reply.bytes()]);
-    Sighting::new(Progress::Unclear(answer), format!("answered with status {}", status.as_u16()))
+    Sighting::new(
+        Progress::Unclear(digest(reply)),
+        format!("answered with status {}", status.as_u16()),
+    )
 }

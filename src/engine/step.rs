@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::operation::Operation;
 use super::policy::Allowance;
 use super::{
-    Action, Budget, CLEAN_UP_BUDGET, Digest, Effect, Extent, Intent, JOIN_WINDOW, Kind, Limit,
-    OperationKey, Outcome, Remedy, Source, Summary, Work,
+    Action, Budget, CLEAN_UP_BUDGET, Digest, Effect, Extent, Harm, Intent, JOIN_WINDOW, Kind,
+    Limit, OperationKey, Outcome, Remedy, Source, Summary, Work,
 };
 
 /// What a dialect keeps with a step. It is dropped with the step, and never leaves memory.
@@ -30,6 +30,7 @@ pub(super) struct Step {
     pub last_result: Instant,
     pub last_seen: Instant,
     pub last_state: Option<Arc<str>>,
+    pub last_answer: Option<(Digest, Harm)>,
     pub silence: Duration,
     /// How polls find it, while it is unfinished.
     pub handle: Option<Handle>,
@@ -115,6 +116,7 @@ impl Step {
             last_result: now,
             last_seen: now,
             last_state: None,
+            last_answer: None,
             silence,
             handle: None,
             slot: None,

@@ -188,6 +188,18 @@ impl Engine {
         self.verdict(wait.step, sighting.harm, now)
     }
 
+    /// Keeps the hash of an answer that shows the step unfinished, for [`Engine::observe_again`].
+    pub fn remember(&mut self, wait: Wait, answer: Digest, sighting: &Sighting) {
+        let unfinished = sighting.progress == Progress::Unfinished;
+        self.steps[wait.step].last_answer = unfinished.then_some((answer, sighting.harm));
+    }
+
+    /// Takes in an answer without its being read, if it is the one that was last remembered.
+    pub fn observe_again(&mut self, wait: Wait, answer: Digest, now: Instant) -> Option<Verdict> {
+        let (_, harm) = self.steps[wait.step].last_answer.filter(|(last, _)| *last == answer)?;
+        Some(self.observe(wait, &Sighting { harm, ..Sighting::new(Progress::Unfinished, "") }, now))
+    }
+
     /// Whether a client that is known to be waiting is cut now.
     pub fn verdict(&mut self, key: StepKey, harm: Harm, now: Instant) -> Verdict {
         let Some(limit) = self.limit(key, now).filter(|limit| limit.is_spent(now)) else {

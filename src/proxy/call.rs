@@ -106,6 +106,7 @@ impl Call {
                 Next::Hold => {}
                 Next::Deliver => break Ending::Answered(answer?),
                 Next::Follow => {
+                    self.request = Arc::new(self.request.detached());
                     let stamp = self.stamp.take();
                     return Some((Ending::Followed(Box::new(Followed::new(self, answer?))), stamp));
                 }

@@ -19,8 +19,9 @@ use tokio_util::either::Either;
 
 use super::body::Body;
 use super::egress;
+use super::parked::Parked;
 use crate::config::Origin;
-use crate::dialect::{Fault, FaultKind};
+use crate::dialect::{Fault, FaultKind, Protocol};
 use crate::tls;
 
 /// For the name look-up, TCP and TLS together.
@@ -29,6 +30,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Connector {
     origin: Origin,
+    protocol: Protocol,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
@@ -44,8 +46,12 @@ struct ReadFirst<T>(T);
 
 impl Connector {
     /// `tls` is required for an `https` origin.
-    pub fn new(origin: Origin, tls: Option<(Arc<ClientConfig>, ServerName<'static>)>) -> Self {
-        Self { origin, tls: tls.map(|(config, name)| (config.into(), name)) }
+    pub fn new(
+        origin: Origin,
+        protocol: Protocol,
+        tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    ) -> Self {
+        Self { origin, protocol, tls: tls.map(|(config, name)| (config.into(), name)) }
     }
 
     /// The same, for connections that show `certificate`.
@@ -75,9 +81,9 @@ impl Connector {
             None => Either::Right(tcp),
         };
         let (sender, connection) = http1::Builder::new()
-            .preserve_header_case(true)
+            .preserve_header_case(self.protocol.has_case())
             .title_case_headers(true)
-            .handshake(TokioIo::new(ReadFirst(stream)))
+            .handshake(TokioIo::new(ReadFirst(Parked::new(stream))))
             .await
             .map_err(|error| self.unreachable(root_cause(&error)))?;
         Ok(Connection { sender, driver: tokio::spawn(connection.with_upgrades()).abort_handle() })

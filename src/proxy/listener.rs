@@ -17,6 +17,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::gateway::Opened;
+use super::parked::Parked;
 use super::pipeline::{self, Client, Scheme, Way};
 use super::{Proxy, Upstream};
 use crate::telemetry::OpenConnection;
@@ -122,11 +123,15 @@ pub(super) async fn converse(
     };
     // The connection may outlast this version of the upstream.
     let (name, proxy) = (upstream.name.clone(), upstream.proxy.clone());
+    let protocol = upstream.profile.protocol;
     drop(upstream);
-    let (stream, scheme) = match tls {
-        None => (Either::Right(tcp), Scheme::Http),
+    let (stream, scheme, http2) = match tls {
+        None => (Parked::new(Either::Right(tcp)), Scheme::Http, false),
         Some(tls) => match Box::pin(timeout(HANDSHAKE_TIMEOUT, tls.accept(tcp))).await {
-            Ok(Ok(stream)) => (Either::Left(stream), Scheme::Https),
+            Ok(Ok(stream)) => {
+                let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                (Parked::new(Either::Left(stream)), Scheme::Https, http2)
+            }
             Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
                 proxy.telemetry.handshake_failed();
                 let advice = "clients must use https and trust the proxy's CA";
@@ -136,8 +141,6 @@ pub(super) async fn converse(
             _ => return,
         },
     };
-    let http2 =
-        matches!(&stream, Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"));
     let used = Arc::new(AtomicBool::new(false));
     let asked = used.clone();
     let entrance = Arc::new(entrance);
@@ -168,7 +171,10 @@ pub(super) async fn converse(
         }
         return;
     }
-    let connection = http1().keep_alive(admitted).serve_connection(io, service);
+    let connection = http1()
+        .preserve_header_case(protocol.has_case())
+        .keep_alive(admitted)
+        .serve_connection(io, service);
     drive(shutdown, connection.with_upgrades(), |connection| connection.graceful_shutdown()).await;
 }
 
@@ -178,7 +184,6 @@ pub(super) fn http1() -> http1::Builder {
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_header_size(MAX_HEADER_SIZE as usize)
-        .preserve_header_case(true)
         .title_case_headers(true)
         .auto_date_header(false);
     builder

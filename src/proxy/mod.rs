@@ -11,6 +11,7 @@ pub mod gateway;
 mod headers;
 mod lend;
 mod listener;
+mod parked;
 mod pipeline;
 mod pool;
 mod redirect;

@@ -12,7 +12,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{CipherSuite, ClientConfig, NamedGroup, ServerConfig};
 
 pub use self::authority::{Authority, encode};
 pub use self::verify::{Fingerprint, Trust, client_config, explain};
@@ -65,14 +65,26 @@ fn server_config(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<ServerConfig, rustls::Error> {
-    ServerConfig::builder_with_provider(provider())
+    // rustls ranks P-384 above X25519, and would make a client that offers both start again and
+    // spend three times the CPU.
+    let mut provider = provider();
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, key)
+        .with_single_cert(chain, key)?;
+    config.ignore_client_order = true;
+    Ok(config)
 }
 
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+/// With AES-128 and X25519 first, as in Go, in which most clients and upstreams are written.
+fn provider() -> CryptoProvider {
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    provider
+        .cipher_suites
+        .sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+    provider
 }
 
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {

@@ -98,7 +98,7 @@ pub fn client_config(trust: &Trust) -> Result<ClientConfig, Error> {
     };
     let provider = provider();
     let verifier = Verifier { check, algorithms: provider.signature_verification_algorithms };
-    Ok(ClientConfig::builder_with_provider(provider)
+    Ok(ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))

@@ -2,12 +2,17 @@
 
 use std::time::Instant;
 
+use http::HeaderName;
 use http::header::AUTHORIZATION;
 use parking_lot::Mutex;
 
 use crate::dialect::lapsing::Lapsing;
 use crate::dialect::{Cause, Context, Credentials, Failure, Request, jwt};
 use crate::engine::{Digest, FORGET_AFTER, Program};
+
+static SESSION: HeaderName = HeaderName::from_static("kubectl-session");
+static COMMAND: HeaderName = HeaderName::from_static("kubectl-command");
+static IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
 
 /// The clients that need something of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +32,7 @@ pub struct Spent(Mutex<Lapsing<Failure>>);
 
 impl Client {
     pub fn of(request: &Request) -> Self {
-        match (session(request).and(Some(request.header("kubectl-command"))), request.user_agent())
-        {
+        match (command(request), request.user_agent()) {
             (Some("kubectl delete"), _) => Self::KubectlDelete,
             (Some("kubectl wait"), _) => Self::KubectlWait,
             (Some("kubectl rollout status"), _) => Self::KubectlRolloutStatus,
@@ -61,14 +65,19 @@ pub fn program(request: &Request) -> Program<'_> {
 pub fn credentials(request: &Request) -> Option<Credentials<'_>> {
     let credential = request.head.headers.get(AUTHORIZATION)?.as_bytes();
     let mut identity = jwt::identity(credential);
-    if let Some(user) = request.head.headers.get("impersonate-user") {
+    if let Some(user) = request.head.headers.get(&IMPERSONATE_USER) {
         identity.to_mut().extend([b"\n", user.as_bytes()].concat());
     }
     Some(Credentials { identity, credential })
 }
 
+/// Such as `kubectl rollout undo`, without its flags.
+pub fn command(request: &Request) -> Option<&str> {
+    session(request).map(|_| request.header(&COMMAND))
+}
+
 fn session(request: &Request) -> Option<&str> {
-    Some(request.header("kubectl-session")).filter(|session| !session.is_empty())
+    Some(request.header(&SESSION)).filter(|session| !session.is_empty())
 }
 
 fn process(cx: &Context<'_>) -> Option<Digest> {

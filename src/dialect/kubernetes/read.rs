@@ -116,6 +116,7 @@ fn aim(client: Client) -> Aim {
 
 impl Probe for ObjectRead {
     const UNTRACKED: Traffic = Traffic::Read;
+    const SKIPS_REPEATS: bool = true;
 
     fn sight(&self, reply: &Reply, wait: Option<Wait>, cx: &Context<'_>) -> Sighting {
         Seen::in_reply(reply).map_or(Sighting::unrelated(), |seen| self.judge(&seen, wait, cx))

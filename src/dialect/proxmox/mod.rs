@@ -57,7 +57,7 @@ struct Proxmox {
 
 impl Dialect for Proxmox {
     fn credentials<'r>(&self, request: &'r Request) -> Option<Credentials<'r>> {
-        Path::of(request).needs_login().then(|| auth::credentials(request))?
+        Path::needs_login(request).then(|| auth::credentials(request))?
     }
 
     fn intake(&self, request: &Request) -> Intake {

@@ -75,12 +75,16 @@ pub enum Family {
 
 impl<'r> Path<'r> {
     pub fn of(request: &'r Request) -> Self {
-        Self(percent_decode_str(request.path()).decode_utf8_lossy())
+        Self(decode(request.path()))
     }
 
     /// pveproxy serves the rest to anyone, so a 200 there says nothing about the credential.
-    pub fn needs_login(&self) -> bool {
-        let mut segments = self.segments();
+    pub fn needs_login(request: &Request) -> bool {
+        if request.path().starts_with("/api2/json/nodes/") {
+            return true;
+        }
+        let path = Path::of(request);
+        let mut segments = path.segments();
         let [root, _, first, second] = std::array::from_fn(|_| segments.next());
         root == Some("api2")
             && !matches!((first, second), (Some("access"), Some("ticket" | "domains" | "openid")))
@@ -98,6 +102,16 @@ impl<'r> Path<'r> {
 
     fn segments(&self) -> impl Iterator<Item = &str> {
         self.0.split('/').filter(|segment| !segment.is_empty())
+    }
+}
+
+/// Only from the first escape, which in a task's path is near the end.
+fn decode(path: &str) -> Cow<'_, str> {
+    match path.find('%').map(|at| path.split_at(at)) {
+        Some((plain, rest)) => {
+            [plain, &percent_decode_str(rest).decode_utf8_lossy()].concat().into()
+        }
+        None => path.into(),
     }
 }
 

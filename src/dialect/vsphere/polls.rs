@@ -113,6 +113,7 @@ impl Shape {
 
 impl Probe for JobPoll {
     const UNTRACKED: Traffic = Traffic::Poll;
+    const SKIPS_REPEATS: bool = true;
 
     fn sight(&self, reply: &Reply, _: Option<Wait>, _: &Context<'_>) -> Sighting {
         let report = self.shape.read(reply, |it| self.job.read(it)).unwrap_or_default();
