@@ -112,7 +112,8 @@ impl<W: Watched> Watch<W> {
         // One that is cut for the first time leads, so that it is logged.
         expiries.sort_by_key(|expiry| expiry.repeat);
         let Some((first, others)) = expiries.split_first() else { return Next::Hold };
-        let failure = Failure::cut(first, cx.request, cx.transit.fault.as_ref());
+        let mut failure = Failure::cut(first, cx.request, cx.transit.fault.as_ref());
+        failure.others.extend(others.iter().filter(|it| !it.repeat).map(|it| it.summary.clone()));
         let others = others.iter().filter_map(|expiry| expiry.summary.resource.as_ref());
         let failure = others.fold(failure, |failure, other| {
             failure.and(format!("{} is overdue too", other.label()))
