@@ -56,12 +56,14 @@ pub fn doors(
 }
 
 /// Python sends even loopback through `HTTPS_PROXY`, and so must reach the other listeners by it.
-pub fn own_listener(address: SocketAddr) -> [Pattern; 2] {
+pub fn own_listener(address: SocketAddr, names: &[String]) -> Vec<Pattern> {
     let host = match wiring::reachable(address) {
         SocketAddr::V4(address) => address.ip().to_string(),
         SocketAddr::V6(address) => format!("[{}]", address.ip()),
     };
-    [&host, "localhost"].map(|host| Pattern::Exactly(Destination::new(host, address.port())))
+    let local = wiring::reachable(address).ip().is_loopback().then_some("localhost");
+    let hosts = [&*host].into_iter().chain(local).chain(names.iter().map(String::as_str));
+    hosts.map(|host| Pattern::Exactly(Destination::new(host, address.port()))).collect()
 }
 
 /// What points clients at a CONNECT listener. curl prefers the name in lower case, and Go the other.

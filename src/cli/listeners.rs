@@ -74,6 +74,8 @@ struct Listening {
 struct Entry {
     listen: SocketAddr,
     address: SocketAddr,
+    /// What else its certificate is for.
+    names: Vec<String>,
     /// `None` if it keeps the listener that has its address.
     socket: Option<TcpListener>,
     upstream: Arc<Upstream>,
@@ -127,7 +129,11 @@ impl Listeners {
                 .extend(trust.iter().flat_map(|it| parts.dialect.trust_variables(&it.bundle)));
             let built = Arc::new(Upstream::new(self.proxy.clone(), settings.clone(), parts));
             if let Some((listen, (address, socket))) = upstream.listen.zip(socket) {
-                entries.push(Entry { listen, address, socket, upstream: built.clone() });
+                let names = match &upstream.tls {
+                    ListenerTls::Issued { names } => names.clone(),
+                    _ => Vec::new(),
+                };
+                entries.push(Entry { listen, address, names, socket, upstream: built.clone() });
             }
             upstreams.push(built);
             notices.push(notice);
@@ -136,7 +142,7 @@ impl Listeners {
         if let Some((mut connect, authority)) = config.connect.clone().zip(authority) {
             connect
                 .pass_through
-                .extend(entries.iter().flat_map(|it| gateway::own_listener(it.address)));
+                .extend(entries.iter().flat_map(|it| gateway::own_listener(it.address, &it.names)));
             let doors = gateway::doors(&config.upstreams, &upstreams, &authority)?;
             let routes =
                 Gateway::new(self.proxy.clone(), settings.max_connections, connect.clone(), doors);
@@ -155,7 +161,7 @@ impl Listeners {
             }
         }
         let mut old = std::mem::take(&mut self.open);
-        for Entry { listen, address, socket, upstream } in plan.entries {
+        for Entry { listen, address, socket, upstream, .. } in plan.entries {
             let kept =
                 old.iter().position(|open| open.address == address).map(|at| old.swap_remove(at));
             let (current, stop) = kept.map_or_else(

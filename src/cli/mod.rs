@@ -59,7 +59,18 @@ enum Command {
 }
 
 pub fn main() -> anyhow::Result<ExitCode> {
-    match Command::parse() {
+    let command = match Command::try_parse() {
+        // clap's 2 is what `terraform plan -detailed-exitcode` gives for success with changes.
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os().nth(1).is_some_and(|name| name == "run") =>
+        {
+            error.print()?;
+            return Ok(run::NOT_SET_UP.into());
+        }
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
+    match command {
         Command::Serve(settings) => serve::run(*settings),
         Command::Run(run) => return Ok(run.run()),
         Command::Witness(witness) => witness.run(),

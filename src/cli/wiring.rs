@@ -89,12 +89,12 @@ fn connector(
             upstream.trust == Trust::System,
             "its url is http, which has no certificate to check: write https://"
         );
-        return Ok(Connector::new(origin, profile.protocol, None));
+        return Ok(Connector::new(origin, profile, None));
     }
     let name = server_name(upstream.server_name.as_deref().unwrap_or(origin.host()))?;
     Ok(Connector::new(
         origin,
-        profile.protocol,
+        profile,
         Some((Arc::new(tls::client_config(&upstream.trust)?), name)),
     ))
 }

@@ -69,7 +69,9 @@ impl Origin {
     /// The same, whatever the scheme, host and port.
     pub fn strip_path(&self, target: &PathAndQuery) -> Option<PathAndQuery> {
         let rest = target.as_str().strip_prefix(&self.prefix)?;
-        rest.starts_with('/').then(|| rest.parse().ok())?
+        let path = percent_encoding::percent_decode_str(target.path()).decode_utf8_lossy();
+        let climbs = !self.prefix.is_empty() && path.split('/').any(|segment| segment == "..");
+        (rest.starts_with('/') && !climbs).then(|| rest.parse().ok())?
     }
 }
 

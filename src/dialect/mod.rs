@@ -119,6 +119,10 @@ pub struct Profile {
     pub protocol: Protocol,
     /// Whether a session or a task of one server is good at the others, so `url` can be a list.
     pub fails_over: bool,
+    /// Whether its server writes header names in title case, so that theirs need not be recorded.
+    pub title_case: bool,
+    /// Whether its clients retry any read on a broken connection, as the proxy then must for them.
+    pub patient_reads: bool,
     /// A path that clients add themselves, and that users may leave on the upstream's URL.
     pub api_root: &'static str,
     /// How long its clients may pause between polls.

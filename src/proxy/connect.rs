@@ -20,8 +20,9 @@ use tokio_util::either::Either;
 use super::body::Body;
 use super::egress;
 use super::parked::Parked;
+use super::socket::Socket;
 use crate::config::Origin;
-use crate::dialect::{Fault, FaultKind, Protocol};
+use crate::dialect::{Fault, FaultKind, Profile};
 use crate::tls;
 
 /// For the name look-up, TCP and TLS together.
@@ -30,7 +31,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Connector {
     origin: Origin,
-    protocol: Protocol,
+    title_case: bool,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
@@ -48,10 +49,14 @@ impl Connector {
     /// `tls` is required for an `https` origin.
     pub fn new(
         origin: Origin,
-        protocol: Protocol,
+        profile: &Profile,
         tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     ) -> Self {
-        Self { origin, protocol, tls: tls.map(|(config, name)| (config.into(), name)) }
+        Self {
+            origin,
+            title_case: profile.title_case,
+            tls: tls.map(|(config, name)| (config.into(), name)),
+        }
     }
 
     /// The same, for connections that show `certificate`.
@@ -74,6 +79,7 @@ impl Connector {
 
     async fn handshake(&self) -> Result<Connection, Fault> {
         let tcp = egress::dial(self.origin.uri()).await.map_err(|why| self.unreachable(why))?;
+        let tcp = Socket(tcp);
         let stream = match &self.tls {
             Some((tls, name)) => Either::Left(
                 tls.connect(name.clone(), tcp).await.map_err(|error| self.tls_fault(&error))?,
@@ -81,7 +87,7 @@ impl Connector {
             None => Either::Right(tcp),
         };
         let (sender, connection) = http1::Builder::new()
-            .preserve_header_case(self.protocol.has_case())
+            .preserve_header_case(!self.title_case)
             .title_case_headers(true)
             .handshake(TokioIo::new(ReadFirst(Parked::new(stream))))
             .await

@@ -100,8 +100,10 @@ impl Corporate {
     /// Going around a proxy that cannot be used would be no better than failing.
     fn proxy_for(&self, uri: &Uri) -> Result<Option<Intercept>, &'static str> {
         const FORM: &str = "HTTPS_PROXY cannot be used: write it as http://HOST:PORT or socks5://HOST:PORT, or set NO_PROXY";
-        let matcher =
-            Matcher::builder().https(&self.https_proxy).build_strict().map_err(|_| FORM)?;
+        // Go ends the login at the last `@` and hyper at the first, leaving a password in the host.
+        let extra = self.https_proxy.matches('@').count().saturating_sub(1);
+        let url = self.https_proxy.replacen('@', "%40", extra);
+        let matcher = Matcher::builder().https(url).build_strict().map_err(|_| FORM)?;
         let found = matcher.intercept(uri);
         match found.as_ref().and_then(|corporate| corporate.uri().scheme_str()) {
             None | Some("http" | "socks5" | "socks5h") => Ok(found),
@@ -113,6 +115,14 @@ impl Corporate {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_login_with_an_at_sign_stays_out_of_the_address() {
+        let https_proxy = "http://me@example.com:pa@ss@proxy:3128".to_owned();
+        let corporate = Corporate { https_proxy, no_proxy: String::new() };
+        let found = corporate.proxy_for(&Uri::from_static("https://api")).unwrap().unwrap();
+        assert_eq!(found.uri().authority().unwrap(), "proxy:3128");
+    }
 
     fn corporate(https_proxy: &str, no_proxy: &str) -> Corporate {
         Corporate { https_proxy: https_proxy.into(), no_proxy: no_proxy.into() }

@@ -107,6 +107,9 @@ impl Sending {
             Traffic::Read if self.request.is_upgrade() && self.transit.lock().sent.is_some() => {
                 false
             }
+            Traffic::Read if self.upstream.profile.patient_reads && answer.is_none() => {
+                !outage_left.is_zero() && fault.kind != FaultKind::RedirectLoop
+            }
             Traffic::Read => {
                 let brief = answer.is_none_or(|answer| self.standing(answer) == Standing::Glitch);
                 brief && retries < QUICK_RETRIES && fault.kind != FaultKind::RedirectLoop

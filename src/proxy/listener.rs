@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::gateway::Opened;
 use super::parked::Parked;
 use super::pipeline::{self, Client, Scheme, Way};
+use super::socket::Socket;
 use super::{Proxy, Upstream};
 use crate::telemetry::OpenConnection;
 
@@ -60,7 +61,7 @@ pub async fn serve(current: Current, listener: TcpListener, stop: CancellationTo
     let proxy = current.load().proxy.clone();
     let limit = || current.load().settings.max_connections;
     admit(&proxy, listener, &stop, limit, |tcp, visitor| {
-        converse(Either::Left(tcp), Entrance::Listener(current.clone()), visitor)
+        converse(Either::Left(Socket(tcp)), Entrance::Listener(current.clone()), visitor)
     })
     .await;
 }
@@ -112,7 +113,7 @@ pub async fn accept(
 
 /// Serves the requests of one connection, or of one opened tunnel.
 pub(super) async fn converse(
-    tcp: Either<TcpStream, TokioIo<Upgraded>>,
+    tcp: Either<Socket, TokioIo<Upgraded>>,
     entrance: Entrance,
     visitor: Visitor,
 ) {

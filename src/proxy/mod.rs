@@ -15,6 +15,7 @@ mod parked;
 mod pipeline;
 mod pool;
 mod redirect;
+mod socket;
 mod tunnel;
 mod upstream;
 

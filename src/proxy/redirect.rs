@@ -67,6 +67,7 @@ mod tests {
             "http://pve:8006/base/c",
             "/basement",
             "../../x",
+            "/base/%2e%2e%2fx",
         ] {
             assert_eq!(
                 lead("https://pve:8006/base", location),

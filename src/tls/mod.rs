@@ -44,6 +44,12 @@ pub fn server_config_from_files(certificate: &Path, key: &Path) -> Result<Server
     })
 }
 
+/// The system's roots, whatever `SSL_CERT_FILE` and `SSL_CERT_DIR` say.
+pub fn usual_roots() -> Vec<CertificateDer<'static>> {
+    let load = |directory| rustls_native_certs::load_certs_from_paths(None, Some(directory)).certs;
+    openssl_probe::candidate_cert_dirs().flat_map(load).collect()
+}
+
 /// A certificate to show to an upstream. `None` unless both are usable PEM.
 pub fn client_certificate(chain: &[u8], key: &[u8]) -> Option<Arc<CertifiedKey>> {
     let key = provider().key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key).ok()?);

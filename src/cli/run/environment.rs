@@ -123,15 +123,26 @@ fn extend_trust(
     files: &StateDir,
     changes: &mut Changes,
 ) -> anyhow::Result<()> {
-    changes.insert("SSL_CERT_FILE", trust.bundle.clone().into());
+    let own = tls::read_certificates(&trust.ca_file)?;
+    // `trust.bundle` follows these two, which a program that reads another variable does not.
+    let usual = if read("SSL_CERT_FILE").or(read("SSL_CERT_DIR")).is_some() {
+        files.write(
+            "usual.pem",
+            &tls::encode(tls::usual_roots().iter().chain(&own)),
+            Readers::Owner,
+        )?
+    } else {
+        trust.bundle.clone()
+    };
+    let for_go = if read("SSL_CERT_FILE").is_some() { &trust.bundle } else { &usual };
+    changes.insert("SSL_CERT_FILE", for_go.into());
     if BUNDLES.iter().all(|name| read(name).is_none()) {
-        changes.insert(BUNDLES[0], trust.bundle.clone().into());
+        changes.insert(BUNDLES[0], usual.clone().into());
     }
     let of_apis: Vec<_> = config.upstreams.iter().flat_map(trust_variables).collect();
     for &name in of_apis.iter().filter(|name| read(name).is_none()) {
         changes.insert(name, trust.bundle.clone().into());
     }
-    let own = tls::read_certificates(&trust.ca_file)?;
     let of_clients = found.routes.iter().flat_map(|route| route.client.ca_files);
     for &name in of_clients.chain(&of_apis).chain(&BUNDLES).filter(|name| read(name).is_some()) {
         // One that cannot be read stays, for the client to complain of.

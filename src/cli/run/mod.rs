@@ -40,7 +40,7 @@ use crate::telemetry::{self, Telemetry};
 /// From 124 on, these are `timeout`'s.
 const STRICT: u8 = 123;
 const TIMED_OUT: u8 = 124;
-const NOT_SET_UP: u8 = 125;
+pub const NOT_SET_UP: u8 = 125;
 
 impl Run {
     pub fn run(self) -> ExitCode {

@@ -170,7 +170,9 @@ impl Supervisor {
             say(&format!(
                 "--total is spent and the command is still there: sending SIGINT; SIGKILL follows in {then}"
             ));
-            job.iter().for_each(|&pid| _ = kill(pid, Signal::SIGINT));
+            // A command with a group of its own, such as `timeout`, passes signals on by itself.
+            let whom = if self.command.shares_group() { &job[..] } else { &[self.command.pid()] };
+            whom.iter().for_each(|&pid| _ = kill(pid, Signal::SIGINT));
         }
         job
     }

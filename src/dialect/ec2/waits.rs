@@ -89,6 +89,10 @@ impl Probe for States {
         let Some((id, state)) = states.max_by_key(|(_, state)| goal.distance(*state)) else {
             return Sighting::unrelated();
         };
+        // A query for running instances leaves out one that has stopped.
+        if matches!((goal, state), (Goal::Stopped, None)) {
+            return Sighting::unrelated();
+        }
         let mut words = state.map_or("not listed", State::as_str).to_owned();
         if instances.ids().len() > 1 {
             words = format!("{words} ({id})");
