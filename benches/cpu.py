@@ -55,12 +55,15 @@ def check_tracking(rig: Rig, proxy: Server, case: Case) -> None:
 
 
 def seconds_each(rig: Rig, proxy: Server, case: Case) -> float:
+    if case.load == Load.KEEP_ALIVE:
+        # A proxy may have closed its upstream connections while the others had their turns.
+        send(rig, proxy, case, seconds=1)
     before = proxy.cpu_seconds()
     count = send(rig, proxy, case)
     return (proxy.cpu_seconds() - before) / count
 
 
-def send(rig: Rig, proxy: Server, case: Case) -> int:
+def send(rig: Rig, proxy: Server, case: Case, seconds: int = 2) -> int:
     """One round of the case's traffic. Returns how many requests, or events, that was."""
     request = [part for name, value in case.headers.items() for part in ("-H", f"{name}: {value}")]
     request.append(f"https://127.0.0.1:{proxy.port}{case.path}")
@@ -69,7 +72,7 @@ def send(rig: Rig, proxy: Server, case: Case) -> int:
         case Load.KEEP_ALIVE:
             script = rig.directory / "request.lua"
             script.write_text(f'wrk.method = "POST"\nwrk.body = [==[{case.body}]==]\n' if case.body else "")
-            report = load(["wrk", "-t1", f"-c{case.connections}", "-d2s", "-s", str(script), *request])
+            report = load(["wrk", "-t1", f"-c{case.connections}", f"-d{seconds}s", "-s", str(script), *request])
             done = re.search(r"([1-9]\d*) requests in", report) if not re.search("Non-2xx|Socket errors", report) else None
         case Load.HTTP2:
             report = load(["h2load", "-n20000", "-c4", "-m8", *request])

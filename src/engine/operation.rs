@@ -203,6 +203,9 @@ impl Operation {
 
     /// Applies what an operator has decided to the limit of work that `began` then.
     pub fn adjust(&self, limit: Option<Limit>, began: Instant) -> Option<Limit> {
+        if self.extension.is_zero() && self.expired.is_none() {
+            return limit;
+        }
         let extended = limit.map(|limit| Limit {
             deadline: limit.deadline + self.extension,
             budget: limit.budget + self.extension,

@@ -100,6 +100,12 @@ impl Engine {
         })
     }
 
+    /// The id alone, which is all that the upstream is told.
+    pub fn operation_id(&self, visit: &Visit) -> Option<OperationId> {
+        let key = visit.held.last().map(|&step| self.steps[step].operation).or(visit.named)?;
+        Some(self.operations[key].id.clone())
+    }
+
     /// The deadline of the request's named operation, or of its run if that is earlier.
     pub fn named_limit(&self, visit: &Visit, now: Instant) -> Option<Limit> {
         self.operations[visit.named?].limit(now)

@@ -18,7 +18,7 @@ use crate::dialect::{
     Cause, Context, Errand, Exchange, Failure, Fault, Forward, Intake, Next, Request, Traffic,
     Transit,
 };
-use crate::engine::{Labels, Scope, Stamp, Visit};
+use crate::engine::{Labels, OperationId, Scope, Stamp, Visit};
 
 /// A request that is given up on after this long sends later ones to the upstream's next URL.
 const SILENT: Duration = Duration::from_millis(900);
@@ -35,6 +35,8 @@ pub struct Call {
     /// Until the call ends.
     visit: Option<Visit>,
     wake_at: Option<Instant>,
+    /// For the next request that is sent.
+    operation: Option<OperationId>,
     stamp: Option<Stamp>,
 }
 
@@ -81,6 +83,7 @@ impl Call {
             exchange,
             visit,
             wake_at: None,
+            operation: None,
             stamp: None,
         }
     }
@@ -189,7 +192,13 @@ impl Call {
                 errands: &mut errands,
             };
             let next = input(&mut *self.exchange, cx);
-            self.stamp = cx.engine.stamp(cx.visit, now);
+            match next {
+                Next::Forward(_) | Next::LookUp(_) => {
+                    self.operation = cx.engine.operation_id(cx.visit)
+                }
+                Next::Hold => {}
+                _ => self.stamp = cx.engine.stamp(cx.visit, now),
+            }
             match next {
                 Next::Deliver | Next::Answer(_) | Next::Fail(_) => {
                     engine.leave(self.visit.take()?, now)
@@ -219,7 +228,7 @@ impl Call {
             body,
             traffic: forward.traffic,
             intake: forward.reply,
-            operation: self.stamp.as_ref().map(|stamp| stamp.operation.clone()),
+            operation: self.operation.take(),
             transit: self.transit.clone(),
         }
     }

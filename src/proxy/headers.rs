@@ -17,6 +17,11 @@ static PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 
 /// Reads the operation and the run that a request names.
 pub fn labels(headers: &HeaderMap, id_headers: &[HeaderName]) -> Result<Labels, Failure> {
+    // One pass over the names is cheaper than four look-ups, and most requests have none of these.
+    let is_label = |name: &HeaderName| name.as_str().starts_with("x-") || id_headers.contains(name);
+    if !headers.keys().any(is_label) {
+        return Ok(Labels::default());
+    }
     let id_header = id_headers.iter().find(|&name| headers.contains_key(name));
     let labels = Labels {
         operation: id_header.map(|name| parse(headers, name, id)).transpose()?.flatten(),

@@ -13,6 +13,9 @@ use super::now;
 use crate::config::Origin;
 use crate::dialect::{Fault, FaultKind};
 
+/// Where each mutation takes a new connection, a burst of them would leave one idle for each.
+const MAX_IDLE: usize = 64;
+
 pub struct Pool {
     connectors: Vec<Connector>,
     state: Mutex<State>,
@@ -120,6 +123,9 @@ impl Lease {
     pub fn release(self) {
         let mut state = self.route.pool.state.lock();
         if !self.retired && state.current == self.route.url {
+            if state.idle.len() >= MAX_IDLE {
+                state.idle.remove(0);
+            }
             state.idle.push((now(), self.connection));
         }
     }

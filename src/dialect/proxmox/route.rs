@@ -109,7 +109,10 @@ impl<'r> Path<'r> {
 fn decode(path: &str) -> Cow<'_, str> {
     match path.find('%').map(|at| path.split_at(at)) {
         Some((plain, rest)) => {
-            [plain, &percent_decode_str(rest).decode_utf8_lossy()].concat().into()
+            let mut bytes = Vec::with_capacity(path.len());
+            bytes.extend_from_slice(plain.as_bytes());
+            bytes.extend(percent_decode_str(rest));
+            String::from_utf8(bytes).map_or(path.into(), Cow::Owned)
         }
         None => path.into(),
     }
