@@ -349,6 +349,24 @@ fn a_named_operations_long_step_keeps_its_budget_across_a_restart() {
 }
 
 #[test]
+fn a_late_watch_is_cut_once_its_first_events_have_shown_the_change_unfinished() {
+    for (ready, left) in [(1, Some(1)), (2, None)] {
+        let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
+        bench.call(
+            from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)),
+            &answer(201, &deployment(0)),
+        );
+        bench.sleep(11);
+        let target = format!("{DEPLOYMENTS}?watch=1&fieldSelector=metadata.name=web");
+        let mut open = watch(&mut bench, get(TERRAFORM, &target));
+        assert_eq!(seconds_left(&mut bench, &mut open), Some(3));
+        let event = format!("{}\n", json!({ "type": "ADDED", "object": deployment(ready) }));
+        bench.tell(&mut open, |watch, cx| watch.chunk(event.into(), cx));
+        assert_eq!(seconds_left(&mut bench, &mut open), left);
+    }
+}
+
+#[test]
 fn a_release_whose_helm_was_killed_cuts_nobody() {
     let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
     record(&mut bench, "POST", "a.v1", "pending-install");

@@ -1,6 +1,6 @@
 //! A watch that is a wait: read as it passes, and ended with an error event at the deadline.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -11,6 +11,9 @@ use super::object;
 use crate::dialect::poll::{Read, SUSPECT};
 use crate::dialect::{Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Traffic};
 use crate::engine::{Expiry, Harm, Limit, StepKey, Verdict};
+
+/// The events that a new watch has missed come together.
+const CAUGHT_UP: Duration = Duration::from_secs(1);
 
 /// What a watch waits for.
 pub trait Watched: Send + 'static {
@@ -50,6 +53,8 @@ pub struct Watch<W> {
     /// Present once the reply has begun.
     events: Option<Events>,
     arrived: Instant,
+    /// When its latest event came.
+    heard: Option<Instant>,
     /// The deadline that has been reported as overdue.
     overdue: Option<Instant>,
 }
@@ -61,6 +66,7 @@ impl<W: Watched> Watch<W> {
             read: Read::new(cx),
             events: None,
             arrived: cx.now,
+            heard: None,
             overdue: None,
         })
     }
@@ -86,7 +92,11 @@ impl<W: Watched> Watch<W> {
         match &self.events {
             Some(events) if !events.can_end() => None,
             Some(_) if self.arrived < deadline => Some(deadline),
-            Some(_) => Some(self.arrived + grace),
+            // Once they have stopped coming it has its answer. Waiting out the grace would let a
+            // client that keeps reconnecting put the cut off for ever.
+            Some(_) => {
+                self.heard.map(|at| at + CAUGHT_UP).into_iter().chain([self.arrived + grace]).min()
+            }
             None => {
                 let owned =
                     self.watched.steps(cx).into_iter().all(|step| cx.engine.owns(cx.visit, step));
@@ -169,6 +179,7 @@ impl<W: Watched> Exchange for Watch<W> {
         let Some(events) = &mut self.events else { return chunk };
         let (whole, events) = events.take(chunk);
         for event in events {
+            self.heard = Some(cx.now);
             self.watched.see(event, cx);
         }
         whole
