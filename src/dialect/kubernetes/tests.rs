@@ -367,6 +367,17 @@ fn a_late_watch_is_cut_once_its_first_events_have_shown_the_change_unfinished() 
 }
 
 #[test]
+fn a_watch_that_is_answered_at_its_deadline_is_not_cut_before_its_first_event() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
+    bench.call(from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)), &answer(201, &deployment(0)));
+    let target = format!("{DEPLOYMENTS}?watch=1&fieldSelector=metadata.name=web");
+    let (mut open, _) = bench.open(get(TERRAFORM, &target));
+    bench.sleep(10);
+    assert!(matches!(bench.answer(&mut open, &answer(200, &Value::Null)), Next::Follow));
+    assert_eq!(seconds_left(&mut bench, &mut open), Some(1));
+}
+
+#[test]
 fn a_release_whose_helm_was_killed_cuts_nobody() {
     let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
     record(&mut bench, "POST", "a.v1", "pending-install");

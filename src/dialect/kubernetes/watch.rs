@@ -53,7 +53,8 @@ pub struct Watch<W> {
     /// Present once the reply has begun.
     events: Option<Events>,
     arrived: Instant,
-    /// When its latest event came.
+    /// When its reply began, and when its latest event came.
+    answered: Instant,
     heard: Option<Instant>,
     /// The deadline that has been reported as overdue.
     overdue: Option<Instant>,
@@ -66,6 +67,7 @@ impl<W: Watched> Watch<W> {
             read: Read::new(cx),
             events: None,
             arrived: cx.now,
+            answered: cx.now,
             heard: None,
             overdue: None,
         })
@@ -91,7 +93,11 @@ impl<W: Watched> Watch<W> {
         let grace = cx.engine.budgets().grace;
         match &self.events {
             Some(events) if !events.can_end() => None,
-            Some(_) if self.arrived < deadline => Some(deadline),
+            // One that was answered at the last moment has its first events still on their way.
+            Some(_) if self.arrived < deadline => match self.heard {
+                Some(_) => Some(deadline),
+                None => Some(deadline.max(self.answered + CAUGHT_UP)),
+            },
             // Once they have stopped coming it has its answer. Waiting out the grace would let a
             // client that keeps reconnecting put the cut off for ever.
             Some(_) => {
@@ -167,6 +173,7 @@ impl<W: Watched> Exchange for Watch<W> {
         {
             return cut;
         }
+        self.answered = cx.now;
         self.events = Events::of(reply).filter(|_| !steps.is_empty());
         if self.events.is_some() { Next::Follow } else { Next::Deliver }
     }

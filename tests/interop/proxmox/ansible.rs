@@ -63,7 +63,7 @@ async fn a_stop_and_a_start_are_cut_as_one_update() {
     rig.pve.pace(Job::Start, Pace::Takes(secs(8)));
     let start = ("proxmox_kvm", json!({ "state": "started" }));
     let output = play(&rig, &[stop(), start]).await.unwrap_err();
-    assert_says(&output, &["starting of VM 1301 failed", "exceeded its 10s budget"]);
+    assert_says(&output, &["deadlined: start of VM 1301 exceeded its 10s budget"]);
 }
 
 #[tokio::test]
