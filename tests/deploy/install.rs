@@ -63,7 +63,9 @@ async fn from_a_git_url() {
         "git init -q && git add -A && git -c user.name=test -c user.email= commit -qm test";
     let mut git = program("/bin/sh", &["-c", commit]);
     run(git.current_dir(&origin).env_clear().env("PATH", env!("PATH"))).await;
-    install_and_prove(&["--git", &format!("file://{}", origin.path().display())]).await;
+    // cargo finds the fuzzers' package too, and must be told which.
+    let url = format!("file://{}", origin.path().display());
+    install_and_prove(&["--git", &url, "deadlined"]).await;
 }
 
 #[tokio::test]
