@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -12,11 +12,10 @@ use http::Request;
 use http::header::HOST;
 use http::uri::Authority;
 
-use super::announcement::{Announcement, Certificate, Upstream};
-use super::listeners::Trust;
-use super::{banner, gateway, ops, wiring};
+use super::announcement::{self, Announcement, Listing, TrustFiles};
+use super::{ops, say, wiring};
 use crate::config::{Config, DEFAULT_ADMIN, Tunnel};
-use crate::dialect::{Endpoint, Profile, Variable};
+use crate::dialect::{Profile, Variable};
 use crate::engine::{Budget, OperationId, printable};
 use crate::proxy::gateway::user_name;
 
@@ -66,14 +65,14 @@ impl Env {
     pub fn run(self) -> anyhow::Result<()> {
         let admin = self.admin()?;
         let announcement = ask(&admin)?;
-        let variables = self.variables(announcement, &admin)?;
+        let variables = self.variables(announcement, remote_host(&admin))?;
         // A line break would start another variable.
         if let Some(odd) = variables.iter().find(|it| it.value.contains(char::is_control)) {
             bail!("the value of {} has a control character in it", odd.name);
         }
         let line = |variable: &Variable| match self.format {
             // With no comments, one of which would swallow the rest of an unquoted `eval`.
-            Format::Shell => banner::assignment(variable),
+            Format::Shell => announcement::export(variable),
             Format::Plain => format!("{}={}", variable.name, variable.value),
         };
         let text: String = variables.iter().map(|variable| line(variable) + "\n").collect();
@@ -92,7 +91,7 @@ impl Env {
         Ok(wiring::reachable(address).to_string().parse()?)
     }
 
-    fn variables(&self, found: Announcement, admin: &Authority) -> anyhow::Result<Vec<Variable>> {
+    fn variables(&self, found: Announcement, host: Option<&str>) -> anyhow::Result<Vec<Variable>> {
         let names: Vec<_> = found.upstreams.iter().map(|upstream| &*upstream.name).collect();
         for name in &self.upstream {
             wiring::position("upstream", name, &names)?;
@@ -102,11 +101,15 @@ impl Env {
             "--run is carried by HTTPS_PROXY, so the proxy needs `connect` in its config"
         );
         let trust = found.trust.map(|trust| self.locate(trust)).transpose()?;
-        let mut variables: Vec<_> = trust.iter().flat_map(banner::trust_variables).collect();
-        let chosen = |it: &&Upstream| self.upstream.is_empty() || self.upstream.contains(&it.name);
-        for upstream in found.upstreams.iter().filter(chosen) {
-            let address = self.listener(upstream);
-            for variable in of_upstream(upstream, address, trust.as_ref(), admin)? {
+        let mut variables: Vec<_> = trust.iter().flat_map(TrustFiles::variables).collect();
+        let chosen = |it: &Listing| self.upstream.is_empty() || self.upstream.contains(&it.name);
+        for upstream in found.upstreams.into_iter().filter(chosen) {
+            let profile = Profile::find(&upstream.kind).with_context(|| {
+                let name = printable(&upstream.name, 100);
+                format!("`{name}` is of a kind that only a newer deadlined knows")
+            })?;
+            let upstream = Listing { address: self.listener(&upstream, host), ..upstream };
+            for variable in upstream.variables(profile, host, trust.as_ref()) {
                 match variables.iter().find(|known| known.name == variable.name) {
                     Some(known) => ensure!(
                         known.value == variable.value,
@@ -120,29 +123,36 @@ impl Env {
         let total = self.total.and_then(|total| total.duration());
         // Python sends no user name without a password.
         let user = self.run.as_ref().map(|run| format!("{}:x@", user_name(run, total)));
-        let connect = found.connect.map(|at| user.unwrap_or_default() + &authority(at, admin));
-        variables.extend(connect.iter().flat_map(|at| gateway::variables(at)));
+        let connect =
+            found.connect.map(|at| user.unwrap_or_default() + &announcement::authority(at, host));
+        variables.extend(connect.iter().flat_map(|at| announcement::connect_variables(at)));
         Ok(variables)
     }
 
-    /// The listener to point clients at. One that a tunnel can replace would take them out of the run.
-    fn listener(&self, upstream: &Upstream) -> Option<SocketAddr> {
-        match (&self.run, upstream.tunnel) {
-            (Some(_), Tunnel::Open) if upstream.client_file.is_none() => return None,
-            (Some(_), _) => {
-                let name = printable(&upstream.name, 100);
-                let _ = writeln!(
-                    std::io::stderr(),
-                    "deadlined: `{name}` is outside the run, as its clients use its own listener"
-                );
+    /// The listener to point clients at, if any.
+    fn listener(&self, upstream: &Listing, host: Option<&str>) -> Option<SocketAddr> {
+        let (address, name) = (upstream.address?, &upstream.name);
+        if self.run.is_some() {
+            // It would take clients that a tunnel can serve out of the run.
+            if upstream.tunnel == Tunnel::Open && upstream.client_file.is_none() {
+                return None;
             }
-            (None, _) => {}
+            say(&format!("`{name}` is outside the run, as its clients use its own listener"));
         }
-        upstream.address
+        let file = upstream.client_file.as_ref();
+        if let Some(file) = file.filter(|file| host.is_some() || File::open(file).is_err()) {
+            // With only an address, its clients would keep a certificate that ends at the proxy.
+            say(&format!(
+                "`{name}` is left out, as this job cannot use {}: make it one with `deadlined kubeconfig`",
+                file.display()
+            ));
+            return None;
+        }
+        Some(address)
     }
 
     /// The same files as the job sees them.
-    fn locate(&self, trust: Trust) -> anyhow::Result<Trust> {
+    fn locate(&self, trust: TrustFiles) -> anyhow::Result<TrustFiles> {
         let locate = |path: PathBuf| {
             let path = match (&self.ca_dir, path.file_name()) {
                 (Some(directory), Some(name)) => std::path::absolute(directory.join(name))?,
@@ -151,12 +161,12 @@ impl Env {
             File::open(&path).with_context(|| {
                 format!(
                     "cannot read {}; give the proxy a ca_export, or say with --ca-dir where that is here",
-                    shown(&path)
+                    printable(&path.to_string_lossy(), 600)
                 )
             })?;
             anyhow::Ok(path)
         };
-        Ok(Trust { ca_file: locate(trust.ca_file)?, bundle: locate(trust.bundle)? })
+        Ok(TrustFiles { ca_file: locate(trust.ca_file)?, bundle: locate(trust.bundle)? })
     }
 }
 
@@ -165,53 +175,10 @@ fn run_id(text: &str) -> Result<OperationId, String> {
     OperationId::parse(text.as_bytes()).ok_or(format!("use 1 to {most} printable ASCII characters"))
 }
 
-fn of_upstream(
-    upstream: &Upstream,
-    address: Option<SocketAddr>,
-    trust: Option<&Trust>,
-    admin: &Authority,
-) -> anyhow::Result<Vec<Variable>> {
-    let name = printable(&upstream.name, 100);
-    let profile = Profile::find(&upstream.kind)
-        .with_context(|| format!("`{name}` is of a kind that only a newer deadlined knows"))?;
-    let dialect = (profile.build)();
-    let mut variables = trust.map(|it| dialect.trust_variables(&it.bundle)).unwrap_or_default();
-    let Some(address) = address else { return Ok(variables) };
-    let client_file = upstream.client_file.as_deref();
-    if let Some(file) = client_file.filter(|file| !is_local(admin) || File::open(file).is_err()) {
-        // With only an address, its clients would keep a certificate that ends at the proxy.
-        let _ = writeln!(
-            std::io::stderr(),
-            "deadlined: `{name}` is left out, as this job cannot use {}: make it one with `deadlined kubeconfig`",
-            shown(file)
-        );
-        return Ok(variables);
-    }
-    let authority = authority(address, admin);
-    let scheme = if upstream.certificate == Certificate::None { "http" } else { "https" };
-    let own_ca = trust.filter(|_| upstream.certificate == Certificate::Issued);
-    variables.extend(dialect.variables(&Endpoint {
-        url: &format!("{scheme}://{authority}"),
-        host: authority.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']'])),
-        port: address.port(),
-        ca_file: own_ca.map(|trust| &*trust.ca_file),
-        client_file,
-    }));
-    Ok(variables)
-}
-
-/// A job on another host reaches a listener by the name that reached the admin port.
-fn authority(listener: SocketAddr, admin: &Authority) -> String {
-    if is_local(admin) {
-        listener.to_string()
-    } else {
-        format!("{}:{}", admin.host(), listener.port())
-    }
-}
-
-fn is_local(admin: &Authority) -> bool {
+/// A job on another host reaches the listeners by the name that reached the admin port.
+fn remote_host(admin: &Authority) -> Option<&str> {
     let ip = admin.host().trim_matches(['[', ']']).parse::<IpAddr>();
-    ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    (!ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())).then(|| admin.host())
 }
 
 fn ask(admin: &Authority) -> anyhow::Result<Announcement> {
@@ -233,8 +200,4 @@ fn ask(admin: &Authority) -> anyhow::Result<Announcement> {
         }
     }
     serde_json::from_str(&answer?).ok().context("what answers there is no deadlined proxy")
-}
-
-fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy(), 600)
 }

@@ -11,7 +11,6 @@ use serde_json::json;
 use super::wiring;
 use crate::config::kubeconfig::Lending;
 use crate::config::{ListenerTls, Origin};
-use crate::identity::Issuer;
 use crate::state::{self, Readers, StateDir};
 use crate::tls::Authority;
 
@@ -62,8 +61,7 @@ impl Kubeconfig {
         let directory = StateDir::open(config.state_dir()?)?;
         let issued = matches!(upstream.tls, ListenerTls::Issued { .. });
         let authority = issued.then(|| Authority::open(&directory)).transpose()?;
-        let issuer =
-            Issuer::new(directory.secret()?, &upstream.url.to_string(), &lending.identity.name);
+        let issuer = lending.issuer(directory.secret()?, &upstream.url);
         let text = text(
             lending,
             &url,

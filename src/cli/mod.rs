@@ -1,33 +1,27 @@
 //! The commands, and the wiring of everything else.
 
-mod activation;
 mod announcement;
-mod banner;
 mod check;
 mod clouds;
 mod env;
-mod gateway;
 mod health;
-mod keeper;
 mod kubeconfig;
-mod listeners;
 mod manual;
-mod notify;
 mod ops;
 mod place;
-mod reload;
 mod run;
 mod serve;
 mod server;
-mod settings;
 mod suggest;
 mod wiring;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 pub use self::server::Server;
+use crate::engine::printable;
 
 /// Gives each whole infrastructure operation one deadline, and ends it with an error that the
 /// client shows.
@@ -35,7 +29,7 @@ pub use self::server::Server;
 #[command(name = "deadlined", version)]
 enum Command {
     /// Run the proxy.
-    Serve(Box<settings::Settings>),
+    Serve(Box<serve::Settings>),
     /// Run a command with its API traffic going through a proxy of its own.
     Run(Box<run::Run>),
     #[command(name = run::WITNESS, hide = true)]
@@ -84,4 +78,9 @@ pub fn main() -> anyhow::Result<ExitCode> {
         Command::Completions(completions) => completions.run(),
     }?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A line on standard error, which may be a closed pipe or a terminal that has gone.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stderr(), "deadlined: {}", printable(line, 2000));
 }

@@ -11,7 +11,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{Origin, suggest, yaml};
-use crate::identity::{self, Identity, Plugin, Token};
+use crate::engine::Digest;
+use crate::identity::{self, Identity, Issuer, Plugin, Token};
 use crate::tls::{self, Trust};
 
 /// One context of a kubeconfig.
@@ -168,6 +169,13 @@ fn select(file: File, context: Option<&str>, path: &Path) -> Result<Selected, St
 fn first_seen(path: &Path, current: String) -> String {
     static SEEN: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
     SEEN.lock().entry(path.to_owned()).or_insert(current).clone()
+}
+
+impl Lending {
+    /// What issues and checks the secrets that borrow this identity at `url`.
+    pub fn issuer(&self, key: Digest, url: &Origin) -> Issuer {
+        Issuer::new(key, &url.to_string(), &self.identity.name)
+    }
 }
 
 impl User {

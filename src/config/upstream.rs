@@ -175,6 +175,13 @@ impl UpstreamConfig {
     }
 }
 
+impl ListenerTls {
+    /// What else a certificate of the proxy's own is for.
+    pub fn names(&self) -> &[String] {
+        if let Self::Issued { names } = self { names } else { &[] }
+    }
+}
+
 impl<'de> Deserialize<'de> for ListenerTls {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         const FORMS: &str = "`off`, `{ names: [...] }` or `{ cert_file: ..., key_file: ... }`";

@@ -9,7 +9,8 @@ use rustls::pki_types::CertificateDer;
 
 use super::discovery::{Discovery, Route, Way};
 use super::tunnels;
-use crate::cli::listeners::{self, Listeners, Notice};
+use crate::cli::announcement::TrustFiles;
+use crate::cli::server::{Front, Listeners};
 use crate::config::{Config, UpstreamConfig};
 use crate::dialect::Profile;
 use crate::dialect::clients::{Client, Form};
@@ -62,10 +63,10 @@ pub fn changes(
     listeners: &Listeners,
     files: &StateDir,
 ) -> anyhow::Result<Changes> {
-    let (notices, mut changes) = (listeners.notices(), Changes::new());
-    let Some(trust) = listeners.trust() else { return Ok(changes) };
+    let (fronts, mut changes) = (&listeners.fronts, Changes::new());
+    let Some(trust) = &listeners.trust else { return Ok(changes) };
     for route in &found.routes {
-        point(route, &notices, files, &mut changes)?;
+        point(route, fronts, files, &mut changes)?;
     }
     // The config's other upstreams get what `serve` would print, where the user has set nothing.
     for (position, upstream) in config.upstreams[..found.configured].iter().enumerate() {
@@ -76,8 +77,10 @@ pub fn changes(
         if clients.any(routed) {
             continue;
         }
-        for variable in notices[position].variables.iter().filter(|it| read(it.name).is_none()) {
-            changes.entry(variable.name).or_insert_with(|| variable.value.clone().into());
+        for variable in
+            fronts[position].variables(Some(trust)).into_iter().filter(|it| read(it.name).is_none())
+        {
+            changes.entry(variable.name).or_insert(variable.value.into());
         }
     }
     extend_trust(found, config, trust, files, &mut changes)?;
@@ -91,21 +94,21 @@ pub fn changes(
 
 fn point(
     Route { client, way }: &Route,
-    notices: &[&Notice],
+    fronts: &[Front],
     files: &StateDir,
     changes: &mut Changes,
 ) -> anyhow::Result<()> {
     match way {
         Way::Address(upstream, spelling) => {
             let variables =
-                spelling.point(client, notices[*upstream].address.context("no listener")?);
+                spelling.point(client, fronts[*upstream].listing.address.context("no listener")?);
             changes.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
         }
         Way::Kubeconfig(merged, contexts) => {
             let mut merged = merged.clone();
             for (upstream, context) in contexts {
-                let (_, proxy) =
-                    notices[*upstream].client_file.as_ref().context("no identity to lend")?;
+                let proxy =
+                    fronts[*upstream].client_file.as_ref().context("no identity to lend")?;
                 merged.redirect(context, &serde_json::from_str(proxy)?);
             }
             let file = files.write(client.variable, &merged.text(), Readers::Owner)?;
@@ -119,7 +122,7 @@ fn point(
 fn extend_trust(
     found: &Discovery,
     config: &Config,
-    trust: &listeners::Trust,
+    trust: &TrustFiles,
     files: &StateDir,
     changes: &mut Changes,
 ) -> anyhow::Result<()> {

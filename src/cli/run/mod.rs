@@ -13,7 +13,6 @@ mod throwaway;
 mod tunnels;
 mod witness;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::ensure;
@@ -29,10 +28,11 @@ use self::summary::Summary;
 use self::supervisor::{Ending, Supervisor};
 use self::throwaway::Throwaway;
 pub use self::witness::{WITNESS, Witness};
+use super::say;
 use super::server::{Home, Server};
 use crate::clock::now;
 use crate::config::Config;
-use crate::engine::{Engine, Mode, printable};
+use crate::engine::{Engine, Mode};
 use crate::state::StateDir;
 use crate::store::Role;
 use crate::telemetry::{self, Telemetry};
@@ -141,9 +141,4 @@ async fn wind_down(server: &Server, signals: &mut Signals) {
     if !server.proxy.telemetry.ledger().requests.is_empty() {
         server.flush().await;
     }
-}
-
-/// A line on standard error, which may be a closed pipe or a terminal that has gone.
-fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "deadlined: {}", printable(line, 2000));
 }

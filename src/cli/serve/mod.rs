@@ -1,13 +1,18 @@
 //! `deadlined serve`
 
+mod banner;
+mod notify;
+mod reload;
+mod settings;
+
 use std::io::Write;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::reload::{self, Reloader};
-use super::settings::Settings;
-use super::{Server, activation, notify};
+use self::reload::Reloader;
+pub use self::settings::Settings;
+use super::server::{Server, activation};
 use crate::config::Config;
 use crate::telemetry;
 
@@ -30,7 +35,7 @@ async fn serve(mut reloader: Reloader, config: Config) -> anyhow::Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut stop = async || tokio::select! { _ = term.recv() => (), _ = interrupt.recv() => () };
     let mut server = Server::start(activation::check(config)?).await?;
-    std::io::stdout().write_all(server.banner().as_bytes())?;
+    std::io::stdout().write_all(banner::text(&server).as_bytes())?;
     notify::ready();
     tokio::spawn(notify::watchdog());
     loop {

@@ -1,5 +1,12 @@
 //! A running proxy: its listeners, its admin port and its housekeeping.
 
+pub mod activation;
+mod front;
+mod gateway;
+mod keeper;
+mod listeners;
+mod port;
+
 use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -7,9 +14,9 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
-use super::announcement::Announcement;
-use super::keeper::Keeper;
-use super::listeners::{Listeners, bind};
+pub use self::front::Front;
+use self::keeper::Keeper;
+pub use self::listeners::Listeners;
 use crate::admin::Admin;
 use crate::config::{Config, LogFormat};
 use crate::engine::Digest;
@@ -28,7 +35,7 @@ pub struct Server {
     upstreams: Arc<ArcSwap<Vec<Arc<Upstream>>>>,
     keeper: Arc<Keeper>,
     announcement: Arc<ArcSwap<String>>,
-    admin: Option<SocketAddr>,
+    pub(super) admin: Option<SocketAddr>,
     fixed: Fixed,
     directory: StateDir,
     /// Tells a successor to wait for the state.
@@ -67,7 +74,7 @@ impl Server {
         let mut listeners = Listeners::new(proxy.clone(), home.clone());
         let plan = listeners.prepare(config).await?;
         let admin = match config.admin {
-            Some(address) => Some(bind(address, "the admin port", "admin").await?),
+            Some(address) => Some(port::bind(address, "the admin port", "admin").await?),
             None => None,
         };
 
@@ -78,8 +85,7 @@ impl Server {
         listeners.commit(plan);
         tokio::spawn(keeper.clone().run());
 
-        let announcement = Announcement::text(config, &listeners, &home.files);
-        let announcement = Arc::new(ArcSwap::from_pointee(announcement));
+        let announcement = Arc::new(ArcSwap::from_pointee(listeners.announcement()));
         let address = admin.as_ref().map(|socket| socket.local_addr()).transpose()?;
         if let Some(socket) = admin {
             let token = hex::encode(lasting(&home.files, state::ADMIN_TOKEN)?);
@@ -117,8 +123,7 @@ impl Server {
             }
             self.upstreams.store(Arc::new(plan.upstreams()));
             self.listeners.commit(plan);
-            let announcement = Announcement::text(&config, &self.listeners, &self.directory);
-            self.announcement.store(announcement.into());
+            self.announcement.store(self.listeners.announcement().into());
             self.proxy.with_engine(|engine| engine.set_budgets(config.budgets));
             anyhow::Ok(())
         };
@@ -127,15 +132,9 @@ impl Server {
         result
     }
 
-    /// Where the upstream of this name listens.
+    /// Where a client on this machine reaches the upstream of this name.
     pub fn address(&self, name: &str) -> Option<SocketAddr> {
-        self.listeners.address(name)
-    }
-
-    /// Where it listens and how to point clients at it, as lines that a shell can run.
-    pub fn banner(&self) -> String {
-        let admin = self.admin.map(|address| format!("# admin: listening on http://{address}\n"));
-        self.listeners.banner() + &admin.unwrap_or_default()
+        self.listeners.fronts.iter().find(|front| front.listing.name == name)?.listing.address
     }
 
     /// Takes no new connection, and gives the requests in flight some time to finish.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use clap::builder::BoolishValueParser;
 
-use super::clouds::{self, Region};
-use super::wiring;
+use crate::cli::clouds::{self, Region};
+use crate::cli::wiring;
 use crate::config::{
     Address, Admin, Config, ConnectConfig, Located, LogFormat, Pattern, Tunnel, UpstreamConfig,
     kubeconfig,
