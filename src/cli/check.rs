@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::wiring;
+use super::block_on;
+use super::wiring::{self, Wired};
+use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -61,24 +63,24 @@ impl Check {
                 connect.pass_through.len()
             )?;
         }
-        if self.connect {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let mut failed = 0;
-            for (upstream, wired) in config.upstreams.iter().zip(&wired) {
-                for connector in &wired.connectors {
-                    match runtime.block_on(connector.connect()) {
-                        Ok(_) => {
-                            writeln!(out, "{}: connected to {}", upstream.name, connector.origin())?
-                        }
-                        Err(fault) => {
-                            failed += 1;
-                            eprintln!("{}: {fault}", upstream.name);
-                        }
-                    }
+        if self.connect { block_on(connect(&config, &wired)) } else { Ok(()) }
+    }
+}
+
+async fn connect(config: &Config, wired: &[Wired]) -> anyhow::Result<()> {
+    let mut failed = 0;
+    for (upstream, wired) in config.upstreams.iter().zip(wired) {
+        for connector in &wired.connectors {
+            let (name, origin) = (&upstream.name, connector.origin());
+            match connector.connect().await {
+                Ok(_) => writeln!(std::io::stdout(), "{name}: connected to {origin}")?,
+                Err(fault) => {
+                    failed += 1;
+                    writeln!(std::io::stderr(), "{name}: {fault}")?;
                 }
             }
-            anyhow::ensure!(failed == 0, "{failed} of the urls cannot be used");
         }
-        Ok(())
     }
+    anyhow::ensure!(failed == 0, "{failed} of the urls cannot be used");
+    Ok(())
 }

@@ -9,18 +9,16 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use http::Request;
-use http::header::HOST;
 use http::uri::Authority;
 
 use super::announcement::{self, Announcement, Listing, TrustFiles};
-use super::{ops, say, wiring};
-use crate::config::{Config, DEFAULT_ADMIN, Tunnel};
+use super::{client, place, say, wiring};
+use crate::config::{DEFAULT_ADMIN, Tunnel};
 use crate::dialect::{Profile, Variable};
 use crate::engine::{Budget, OperationId, printable};
 use crate::proxy::gateway::user_name;
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const OFF: &str = "the admin port is off, so there is nothing to ask";
 
 #[derive(clap::Args)]
 pub struct Env {
@@ -80,15 +78,14 @@ impl Env {
     }
 
     fn admin(&self) -> anyhow::Result<Authority> {
-        let address = match (&self.admin, &self.config) {
-            (Some(given), _) if given == "off" => bail!(OFF),
-            (Some(given), _) => return Ok(given.clone()),
-            (None, Some(path)) => Config::load_admin(path)
-                .with_context(|| path.display().to_string())?
-                .context(OFF)?,
-            (None, None) => DEFAULT_ADMIN,
-        };
-        Ok(wiring::reachable(address).to_string().parse()?)
+        match &self.admin {
+            Some(given) if given == "off" => bail!(client::OFF),
+            Some(given) => Ok(given.clone()),
+            None => {
+                let address = place::locate(self.config.as_deref())?.admin.context(client::OFF)?;
+                Ok(wiring::reachable(address).to_string().parse()?)
+            }
+        }
     }
 
     fn variables(&self, found: Announcement, host: Option<&str>) -> anyhow::Result<Vec<Variable>> {
@@ -186,15 +183,9 @@ fn ask(admin: &Authority) -> anyhow::Result<Announcement> {
         (admin.host().trim_matches(['[', ']']), admin.port_u16().unwrap_or(DEFAULT_ADMIN.port()));
     let addresses =
         host.to_socket_addrs().with_context(|| format!("cannot find {}", admin.host()))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut answer = Err(anyhow::anyhow!("{} has no address", admin.host()));
-    for address in addresses.map(wiring::reachable) {
-        let request = Request::get("/listeners").header(HOST, address.to_string());
-        let asked = ops::ask(address, request.body(String::new())?);
-        answer = runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, asked).await })
-            .with_context(|| format!("the proxy at {address} does not answer"))
-            .flatten();
+    for address in addresses {
+        answer = client::ask(address, Request::get("/listeners"), PATIENCE);
         if answer.is_ok() {
             break;
         }

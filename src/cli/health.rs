@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use http::Request;
-use http::header::HOST;
 
-use super::{ops, wiring};
-use crate::config::{Admin, Config, DEFAULT_ADMIN};
+use super::{client, place, say};
+use crate::config::{Admin, DEFAULT_ADMIN};
 
 /// Longer than the proxy takes to give up on an upstream, so that `--ready` can say which.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -32,26 +31,18 @@ pub struct Health {
 
 impl Health {
     pub fn run(self) -> anyhow::Result<()> {
-        let admin = self.address().context("the admin port is off, so there is nothing to ask")?;
         let request = Request::get(if self.ready { "/readyz" } else { "/healthz" });
-        let request = request.header(HOST, admin.to_string()).body(String::new())?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let asked = ops::ask(wiring::reachable(admin), request);
-        let answer = runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, asked).await })
-            .with_context(|| format!("the proxy at {admin} does not answer"))??;
+        let answer = client::ask(self.address().context(client::OFF)?, request, PATIENCE)?;
         Ok(std::io::stdout().write_all(answer.as_bytes())?)
     }
 
     fn address(&self) -> Option<SocketAddr> {
-        match (self.admin, &self.config) {
-            (Some(Admin(address)), _) => address,
-            // A proxy that has refused this file is still healthy, on its old config.
-            (None, Some(path)) => Config::load_admin(path).unwrap_or_else(|error| {
-                eprintln!("deadlined: {}: {error}; trying {DEFAULT_ADMIN}", path.display());
-                Some(DEFAULT_ADMIN)
-            }),
-            (None, None) => Some(DEFAULT_ADMIN),
+        if let Some(Admin(address)) = self.admin {
+            return address;
         }
+        // A proxy that has refused this file is still healthy, on its old config.
+        let found = place::locate(self.config.as_deref());
+        let found = found.inspect_err(|error| say(&format!("{error:#}; trying {DEFAULT_ADMIN}")));
+        found.map_or(Some(DEFAULT_ADMIN), |found| found.admin)
     }
 }

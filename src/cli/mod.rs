@@ -2,6 +2,7 @@
 
 mod announcement;
 mod check;
+mod client;
 mod clouds;
 mod env;
 mod health;
@@ -78,6 +79,16 @@ pub fn main() -> anyhow::Result<ExitCode> {
         Command::Completions(completions) => completions.run(),
     }?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// One thread carries more requests than any of these APIs can answer, and spends no CPU on handing
+/// them between cores.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // Dropping it would wait for a name look-up that hangs.
+    runtime.shutdown_background();
+    result
 }
 
 /// A line on standard error, which may be a closed pipe or a terminal that has gone.

@@ -1,11 +1,11 @@
-//! Where a command finds a proxy's state.
+//! Where a command finds a proxy and its state.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use crate::config::{self, Config};
+use crate::config::{self, Location};
 use crate::state::StateDir;
 
 #[derive(clap::Args)]
@@ -22,10 +22,12 @@ pub struct Place {
 impl Place {
     /// The state directory, and the admin address unless that is off.
     pub fn find(&self) -> anyhow::Result<(StateDir, Option<SocketAddr>)> {
-        let (configured, admin) = match &self.config {
-            Some(path) => Config::locate(path).with_context(|| path.display().to_string())?,
-            None => (None, Some(config::DEFAULT_ADMIN)),
-        };
-        Ok((StateDir::existing(config::state_dir(self.state_dir.clone().or(configured))?), admin))
+        let Location { state_dir, admin } = locate(self.config.as_deref())?;
+        Ok((StateDir::existing(config::state_dir(self.state_dir.clone().or(state_dir))?), admin))
     }
+}
+
+pub fn locate(config: Option<&Path>) -> anyhow::Result<Location> {
+    let load = |path: &Path| Location::load(path).with_context(|| path.display().to_string());
+    config.map_or(Ok(Location::DEFAULT), load)
 }

@@ -3,6 +3,7 @@
 mod budgets;
 mod connect;
 pub mod kubeconfig;
+mod location;
 pub mod merged;
 mod origin;
 mod scalar;
@@ -20,6 +21,7 @@ use http::HeaderName;
 use serde::Deserialize;
 
 pub use self::connect::{ConnectConfig, Destination, Pattern, Tunnel};
+pub use self::location::Location;
 pub use self::origin::Origin;
 use self::scalar::Parsed;
 pub use self::scalar::{Address, Admin};
@@ -118,26 +120,6 @@ impl Config {
     /// A file that may leave the upstreams to the environment.
     pub fn load_partial(path: &Path) -> Result<Self, Error> {
         Self::parse_partial(&read(path)?, path.parent().unwrap_or(path))
-    }
-
-    /// Only its admin address, for a user who may not read the files that it names.
-    pub fn load_admin(path: &Path) -> Result<Option<SocketAddr>, Error> {
-        let file: File = yaml::read(&read(path)?)?;
-        Ok(file.admin.map_or(Some(DEFAULT_ADMIN), |Parsed(Admin(address))| address))
-    }
-
-    /// `state_dir` and `admin` alone, so that a proxy can be reached while its file has a mistake.
-    pub fn locate(path: &Path) -> Result<(Option<PathBuf>, Option<SocketAddr>), Error> {
-        #[derive(Deserialize)]
-        struct Keys {
-            state_dir: Option<PathBuf>,
-            admin: Option<Parsed<Admin>>,
-        }
-        let Keys { state_dir, admin } = yaml::read(&read(path)?)?;
-        Ok((
-            state_dir.map(|directory| resolve_path(path.parent().unwrap_or(path), &directory)),
-            admin.map_or(Some(DEFAULT_ADMIN), |Parsed(Admin(address))| address),
-        ))
     }
 
     /// Relative paths in `text` start at `base`.

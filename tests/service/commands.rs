@@ -38,6 +38,8 @@ async fn health_finds_the_admin_port_in_the_config() {
     };
     let everywhere = format!("0.0.0.0:{}", rig.proxy.address("admin").port());
     assert_eq!(health(&everywhere).await.unwrap(), "ok\n");
+    let mistaken = format!("{everywhere}\nmdoe: observe");
+    assert_eq!(health(&mistaken).await.unwrap(), "ok\n", "it goes on with its old config");
     assert_says(&health("off").await.unwrap_err(), &["the admin port is off"]);
 }
 

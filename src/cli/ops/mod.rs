@@ -3,21 +3,17 @@
 mod table;
 
 use std::io::{IsTerminal, Write};
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use http::header::{AUTHORIZATION, HOST};
+use anyhow::Context;
+use http::header::AUTHORIZATION;
 use http::{Method, Request};
-use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::net::TcpStream;
 
+use super::client;
 use super::place::Place;
-use super::wiring;
-use crate::config::Address;
-use crate::engine::{Spelled, parse_duration, printable};
+use crate::config::Admin;
+use crate::engine::{Spelled, parse_duration};
 use crate::state::ADMIN_TOKEN;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -30,7 +26,7 @@ pub struct Ops {
 
     /// The proxy's admin port, if the config does not name it [default: 127.0.0.1:9780].
     #[arg(long, global = true, env = "DEADLINED_ADMIN", value_name = "IP:PORT")]
-    admin: Option<Address>,
+    admin: Option<Admin>,
 
     /// Also list the operations that have ended, and what cuts have left running.
     #[arg(long)]
@@ -66,11 +62,7 @@ enum Command {
 impl Ops {
     pub fn run(self) -> anyhow::Result<()> {
         let (directory, admin) = self.place.find()?;
-        let admin = self
-            .admin
-            .map(|Address(address)| address)
-            .or(admin)
-            .context("the config turns the admin port off")?;
+        let admin = self.admin.map_or(admin, |Admin(address)| address).context(client::OFF)?;
         let token = std::fs::read_to_string(directory.path(ADMIN_TOKEN)).with_context(|| {
             format!(
                 "cannot read {}; give the proxy's --config or --state-dir, as its user",
@@ -86,20 +78,11 @@ impl Ops {
             }
             Some(Command::Expire { id }) => (Method::POST, format!("{}/expire", one(id))),
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (mut out, watch) = (std::io::stdout().lock(), self.watch && self.command.is_none());
         loop {
-            let request =
-                Request::builder().method(&method).uri(&target).header(HOST, admin.to_string());
-            let request = request
-                .header(AUTHORIZATION, format!("Bearer {}", token.trim()))
-                .body(String::new())?;
-            let asked = async {
-                tokio::time::timeout(PATIENCE, ask(wiring::reachable(admin), request)).await
-            };
-            let json = runtime
-                .block_on(asked)
-                .with_context(|| format!("the proxy at {admin} does not answer"))??;
+            let request = Request::builder().method(&method).uri(&target);
+            let request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+            let json = client::ask(admin, request, PATIENCE)?;
             let text = match self.command {
                 _ if self.json => json,
                 None => table::listing(&serde_json::from_str(&json)?),
@@ -114,16 +97,4 @@ impl Ops {
             }
         }
     }
-}
-
-pub async fn ask(admin: SocketAddr, request: Request<String>) -> anyhow::Result<String> {
-    let tcp = TcpStream::connect(admin).await;
-    let tcp =
-        tcp.with_context(|| format!("no proxy answers at {admin}; give its --config or --admin"))?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(tcp)).await?;
-    tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let text = String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned();
-    ensure!(head.status.is_success(), "{}", printable(text.trim(), 600));
-    Ok(text)
 }

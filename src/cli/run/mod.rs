@@ -28,8 +28,8 @@ use self::summary::Summary;
 use self::supervisor::{Ending, Supervisor};
 use self::throwaway::Throwaway;
 pub use self::witness::{WITNESS, Witness};
-use super::say;
 use super::server::{Home, Server};
+use super::{block_on, say};
 use crate::clock::now;
 use crate::config::Config;
 use crate::engine::{Engine, Mode};
@@ -77,8 +77,7 @@ impl Run {
         let (mut signals, mask) = Signals::take_over()?;
         let inheritance = Inheritance::read(mask)?;
         let throwaway = Throwaway::make()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let result = runtime.block_on(async {
+        block_on(async {
             let home = self.home(&config, &throwaway)?;
             let server = Server::start_in(&home, &config, Telemetry::new()?.with_ledger()).await?;
             let changes = environment::changes(&found, &config, &server.listeners, &home.files)?;
@@ -100,10 +99,7 @@ impl Run {
             let summary = Summary::new(&server.proxy.telemetry.ledger(), &config, &found, ending);
             summary.publish(config.log_format);
             Ok(self.exit(ending, &summary))
-        });
-        // Dropping it would wait for a name look-up that hangs.
-        runtime.shutdown_background();
-        result
+        })
     }
 
     fn home(&self, config: &Config, throwaway: &Throwaway) -> anyhow::Result<Home> {

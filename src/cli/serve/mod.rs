@@ -20,13 +20,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     activation::adopt()?;
     let (reloader, config) = Reloader::new(settings)?;
     telemetry::start_log(config.log_format, tracing::Level::INFO);
-    // One thread carries more requests than any of these APIs can answer, and spends no CPU on
-    // handing them between cores.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(reloader, config));
-    // Dropping it would wait for a name look-up that hangs.
-    runtime.shutdown_background();
-    result
+    super::block_on(serve(reloader, config))
 }
 
 async fn serve(mut reloader: Reloader, config: Config) -> anyhow::Result<()> {
