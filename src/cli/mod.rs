@@ -3,7 +3,6 @@
 mod announcement;
 mod check;
 mod client;
-mod clouds;
 mod env;
 mod health;
 mod kubeconfig;
@@ -14,6 +13,7 @@ mod run;
 mod serve;
 mod server;
 mod suggest;
+mod upstreams;
 mod wiring;
 
 use std::io::Write;
@@ -32,6 +32,8 @@ enum Command {
     /// Run the proxy.
     Serve(Box<serve::Settings>),
     /// Run a command with its API traffic going through a proxy of its own.
+    ///
+    /// It finds the APIs in the variables that their clients read. A flag that names one wins.
     Run(Box<run::Run>),
     #[command(name = run::WITNESS, hide = true)]
     Witness(run::Witness),

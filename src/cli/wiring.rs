@@ -11,6 +11,7 @@ use rustls::pki_types::ServerName;
 use wildmatch::WildMatch;
 
 use crate::config::{self, Config, ListenerTls, Located, Origin, UpstreamConfig, suggest};
+use crate::dialect::clients::Clients;
 use crate::dialect::{Options, PROFILES, Profile};
 use crate::proxy::Connector;
 use crate::tls::{self, Trust};
@@ -52,6 +53,11 @@ pub fn wire(upstream: &UpstreamConfig) -> anyhow::Result<Wired> {
         })
     };
     wire().with_context(|| format!("upstream `{}`", upstream.name))
+}
+
+/// How an API's clients read their environment, if they have variables for its address.
+pub fn clients(profile: &Profile) -> Option<&'static Clients> {
+    (profile.build)().clients()
 }
 
 /// Where a client on this machine reaches a listener.
@@ -122,14 +128,14 @@ fn profile(upstream: &UpstreamConfig) -> Result<&'static Profile, config::Error>
 }
 
 /// A rule with a misspelled name would never match, and its step would quietly get the default.
-/// `later` names the upstreams that may yet be added.
-pub fn check_rules(config: &Config, later: &[&str]) -> Result<(), config::Error> {
+/// `absent` names other upstreams that a rule may be for.
+pub fn check_rules(config: &Config, absent: &[&str]) -> Result<(), config::Error> {
     config.upstreams.iter().try_for_each(|upstream| profile(upstream).map(drop))?;
     let names: Vec<_> = config
         .upstreams
         .iter()
         .map(|upstream| &*upstream.name)
-        .chain(later.iter().copied())
+        .chain(absent.iter().copied())
         .collect();
     let mut actions: Vec<_> =
         PROFILES.iter().flat_map(|profile| profile.actions).map(|action| action.0).collect();
@@ -152,7 +158,7 @@ pub fn check_rules(config: &Config, later: &[&str]) -> Result<(), config::Error>
 /// Where a name from the command line stands among the valid ones.
 pub fn position(what: &str, given: &str, valid: &[&str]) -> Result<usize, config::Error> {
     let found = valid.iter().position(|name| *name == given);
-    found.ok_or_else(|| unknown(what, &Located { value: given.to_owned(), line: None }, valid))
+    found.ok_or_else(|| unknown(what, &given.into(), valid))
 }
 
 fn unknown(what: &str, given: &Located<String>, valid: &[&str]) -> config::Error {

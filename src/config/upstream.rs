@@ -170,8 +170,12 @@ impl UpstreamConfig {
 
     pub fn from_kubeconfig(name: &str, listen: Option<SocketAddr>, selected: Selected) -> Self {
         let Selected { url, trust, server_name, lending } = selected;
-        let kind = Located { value: KUBERNETES.into(), line: None };
-        Self { trust, server_name, lending: Some(lending), ..Self::new(name, kind, listen, url) }
+        Self {
+            trust,
+            server_name,
+            lending: Some(lending),
+            ..Self::new(name, KUBERNETES.into(), listen, url)
+        }
     }
 }
 

@@ -64,3 +64,9 @@ impl<T> From<Spanned<T>> for Located<T> {
         Self { line: Some(spanned.referenced.line()), value: spanned.value }
     }
 }
+
+impl From<&str> for Located<String> {
+    fn from(value: &str) -> Self {
+        Self { value: value.to_owned(), line: None }
+    }
+}

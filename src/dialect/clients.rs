@@ -7,6 +7,23 @@ pub struct Clients {
     pub all: &'static [Client],
 }
 
+/// The flag, named for the API's kind, that gives `serve` or `run` an upstream with no config file.
+#[derive(Clone, Copy)]
+pub struct Flag {
+    pub help: &'static str,
+    pub takes: Takes,
+}
+
+#[derive(Clone, Copy)]
+pub enum Takes {
+    /// The upstream's URL. `serve` listens for it on `port`.
+    Url { port: u16 },
+    /// Any number of regions, each an upstream that only tunnels reach.
+    Region { url: fn(&str) -> Result<String, &'static str> },
+    /// No value, as the API has one address. Only tunnels reach it.
+    Nothing { url: &'static str },
+}
+
 /// The clients that read one variable.
 pub struct Client {
     /// It says where the API is.

@@ -111,6 +111,7 @@ pub struct Profile {
     /// Its `kind:` in the config.
     pub kind: &'static str,
     pub build: fn() -> Arc<dyn Dialect>,
+    pub flag: Option<clients::Flag>,
     /// Every action that a rule can match.
     pub actions: &'static [Action],
     /// What its upstreams take under `options`.

@@ -116,3 +116,16 @@ async fn vspheres_variables_keep_their_forms_and_their_insecure_settings() {
     assert_eq!(server.count(Route::VERSION), 1);
     assert_omits(&job.finish(1).await.stderr, &["hunter2"]);
 }
+
+#[tokio::test]
+async fn a_rule_may_name_any_upstream_that_is_found_and_no_other() {
+    let (workspace, pve, other) = (Workspace::new(), node(), node());
+    for (name, code) in [("pve-2", 0), ("azure", 0), ("cluster", 0), ("pve-3", 125)] {
+        let rule = format!("{{ match: {{ upstream: {name} }}, budget: 1h }}");
+        workspace.write("c.yaml", &format!("budgets: {{ default: 1m, rules: [{rule}] }}"));
+        let mut run = workspace.run("--config c.yaml --azure");
+        let ended =
+            outcome(run.env(BPG, pve.url()).env("PM_API_URL", other.url()).arg("true")).await;
+        assert_eq!(ended.code, Some(code), "{name}: {ended:?}");
+    }
+}

@@ -4,15 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 
 use super::supervisor::Schedule;
-use crate::cli::clouds::Region;
+use crate::cli::upstreams::UpstreamFlags;
 use crate::cli::wiring;
-use crate::config::{Config, LogFormat, Origin};
+use crate::config::{Config, LogFormat};
 use crate::dialect::PROFILES;
 use crate::engine::{Budget, Budgets, Mode, parse_duration};
-use crate::tls::{Fingerprint, Trust};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -41,50 +40,12 @@ pub struct Run {
     #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The Proxmox VE API, in place of the one in the environment.
-    // A string, because clap's error would repeat a URL with a password in it.
-    #[arg(long, value_name = "URL")]
-    proxmox: Option<String>,
-
-    /// The vCenter or ESXi API, in place of the one in the environment.
-    #[arg(long, value_name = "URL")]
-    vsphere: Option<String>,
-
-    /// The kubeconfig, in place of the one in the environment.
-    #[arg(long, value_name = "FILE")]
-    pub(super) kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context, which becomes the command's current one.
-    #[arg(long, value_name = "NAME")]
-    pub(super) context: Option<String>,
-
-    /// Open tunnels to the cluster too. A client that pins its CA or has a certificate then fails.
-    #[arg(long)]
-    pub(super) open_tunnel: bool,
-
-    /// Amazon EC2 in this region. May be repeated.
-    #[arg(long, value_name = "REGION", value_delimiter = ',')]
-    pub(super) ec2: Vec<Region>,
-
-    /// Azure Resource Manager.
-    #[arg(long)]
-    pub(super) azure: bool,
+    #[command(flatten)]
+    pub(super) upstreams: UpstreamFlags,
 
     /// Leave HTTPS_PROXY as it is. An endpoint in a client's own code then gets no deadline.
-    #[arg(long, conflicts_with_all = ["ec2", "azure", "open_tunnel"])]
+    #[arg(long, conflicts_with = "open_tunnel")]
     pub(super) no_connect: bool,
-
-    /// Trust this CA for the upstream. On a Proxmox node it is /etc/pve/pve-root-ca.pem.
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-
-    /// Trust the upstream certificate with this SHA-256. May be repeated.
-    #[arg(long, value_name = "SHA256", value_delimiter = ',')]
-    fingerprint: Vec<Fingerprint>,
-
-    /// Do not check the upstream's certificate.
-    #[arg(long)]
-    insecure: bool,
 
     /// Keep the history here, and a CA that lasts, to be trusted once [default: a throwaway CA].
     #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
@@ -111,14 +72,7 @@ impl Run {
     /// With only the upstreams of the config file so far.
     pub(super) fn config(&self) -> anyhow::Result<Config> {
         let mut config = match &self.config {
-            Some(path) => {
-                let dialects = PROFILES.iter().filter_map(|profile| (profile.build)().clients());
-                let later: Vec<_> = dialects.map(|clients| clients.upstream).collect();
-                let checked = |config| wiring::check_rules(&config, &later).map(|()| config);
-                Config::load_partial(path)
-                    .and_then(checked)
-                    .with_context(|| path.display().to_string())?
-            }
+            Some(path) => Config::load_partial(path).with_context(|| path.display().to_string())?,
             None => Config::new(Budgets::new(self.budget.context("--budget is missing")?)),
         };
         if let Some(budget) = self.budget {
@@ -132,19 +86,12 @@ impl Run {
         Ok(config)
     }
 
-    /// The URL that a flag gives for this kind of API.
-    pub(super) fn url(&self, kind: &str) -> anyhow::Result<Option<Origin>> {
-        let flags = [("proxmox", &self.proxmox), ("vsphere", &self.vsphere)];
-        let url =
-            flags.into_iter().find(|(flag, _)| *flag == kind).and_then(|(_, url)| url.as_ref());
-        url.map(|url| url.parse().map_err(|why| anyhow!("--{kind}: {why}"))).transpose()
-    }
-
-    /// `None` unless a flag says whom to trust.
-    pub(super) fn trust(&self) -> anyhow::Result<Option<Trust>> {
-        let trust = Trust::choose(self.ca_file.clone(), self.fingerprint.clone(), self.insecure)
-            .context("keep only one of --ca-file, --fingerprint and --insecure")?;
-        Ok(Some(trust).filter(|trust| *trust != Trust::System))
+    /// Once `config` has all of its upstreams. A rule may also name one that only other jobs have.
+    pub(super) fn check_rules(&self, config: &Config) -> anyhow::Result<()> {
+        let Some(path) = &self.config else { return Ok(()) };
+        let clients = PROFILES.iter().filter_map(|profile| wiring::clients(profile));
+        let usual: Vec<_> = clients.map(|clients| clients.upstream).collect();
+        wiring::check_rules(config, &usual).with_context(|| path.display().to_string())
     }
 
     /// What follows when `--total` is `spent`.

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 
-use super::Run;
 use super::address::{Address, Spelling};
 use super::environment::{self, read};
+use crate::cli::upstreams::UpstreamFlags;
+use crate::cli::wiring;
 use crate::config::merged::Merged;
-use crate::config::{Config, ListenerTls, Located, Origin, UpstreamConfig};
+use crate::config::{Config, ListenerTls, Origin, UpstreamConfig};
 use crate::dialect::clients::{Choice, Client, Clients, Files, Form};
 use crate::dialect::{PROFILES, Profile};
 use crate::tls::Trust;
@@ -40,7 +41,7 @@ pub enum Way {
 
 /// The search for one dialect's upstreams.
 struct Search<'a> {
-    run: &'a Run,
+    flags: &'a UpstreamFlags,
     profile: &'static Profile,
     clients: &'static Clients,
     upstreams: &'a mut Vec<UpstreamConfig>,
@@ -49,7 +50,7 @@ struct Search<'a> {
 
 impl Discovery {
     /// Adds what it finds to `config`.
-    pub fn search(run: &Run, config: &mut Config) -> anyhow::Result<Self> {
+    pub fn search(flags: &UpstreamFlags, config: &mut Config) -> anyhow::Result<Self> {
         let upstreams = &mut config.upstreams;
         for upstream in upstreams.iter_mut() {
             // So that several can run side by side, and beside the service with the same config.
@@ -58,16 +59,16 @@ impl Discovery {
         }
         let mut found = Self { configured: upstreams.len(), ..Self::default() };
         for &profile in PROFILES {
-            let Some(clients) = (profile.build)().clients() else { continue };
-            let url = run.url(profile.kind)?.map(|url| url.without_suffix(profile.api_root));
+            let Some(clients) = wiring::clients(profile) else { continue };
+            let url = flags.url(profile)?.map(|url| url.without_suffix(profile.api_root));
             let mut search =
-                Search { run, profile, clients, upstreams, configured: found.configured };
+                Search { flags, profile, clients, upstreams, configured: found.configured };
             for client in clients.all {
                 let (way, flag) = match client.form {
                     Form::Kubeconfig { context, files } => {
                         let flag = [
-                            ("--kubeconfig", run.kubeconfig.is_some()),
-                            ("--context", run.context.is_some()),
+                            ("--kubeconfig", flags.kubeconfig.is_some()),
+                            ("--context", flags.context.is_some()),
                         ];
                         (
                             search.kubeconfig(client, context, files),
@@ -91,10 +92,10 @@ impl Discovery {
             }
         }
         ensure!(
-            run.context.is_none() || upstreams.iter().any(|it| it.lending.is_some()),
+            flags.context.is_none() || upstreams.iter().any(|it| it.lending.is_some()),
             "--context needs a kubeconfig: give --kubeconfig, or set KUBECONFIG"
         );
-        if let Some(trust) = run.trust()? {
+        if let Some(trust) = flags.trust()? {
             let mut meant: Vec<_> =
                 upstreams.iter_mut().filter(|it| it.lending.is_none()).collect();
             ensure!(
@@ -148,7 +149,7 @@ impl Search<'_> {
         let same = |known: &Origin| (known.to_string() == url.to_string()).then_some(());
         let upstream =
             self.configured_for(same).map(|(upstream, ())| upstream).unwrap_or_else(|| {
-                let kind = Located { value: self.profile.kind.into(), line: None };
+                let kind = self.profile.kind.into();
                 let trust = if url.is_https() { trust } else { Trust::System };
                 self.add(UpstreamConfig { trust, ..UpstreamConfig::new("", kind, FREE_PORT, url) })
             });
@@ -161,7 +162,7 @@ impl Search<'_> {
         context: Choice,
         files: Files,
     ) -> Result<Option<Way>, String> {
-        let paths = match (&self.run.kubeconfig, std::env::var_os(client.variable), files) {
+        let paths = match (&self.flags.kubeconfig, std::env::var_os(client.variable), files) {
             (Some(path), ..) => vec![path.clone()],
             (_, Some(list), _) if list.is_empty() => return Ok(None),
             (_, Some(list), Files::List) => std::env::split_paths(&list).collect(),
@@ -171,7 +172,7 @@ impl Search<'_> {
         unhindered(client)?;
         let mut merged =
             Merged::load(&paths.into_iter().map(environment::expand).collect::<Vec<_>>())?;
-        if let Some(context) = &self.run.context {
+        if let Some(context) = &self.flags.context {
             merged.set_current(context);
         }
         let mut names: Vec<_> = merged

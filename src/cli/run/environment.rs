@@ -11,6 +11,7 @@ use super::discovery::{Discovery, Route, Way};
 use super::tunnels;
 use crate::cli::announcement::TrustFiles;
 use crate::cli::server::{Front, Listeners};
+use crate::cli::wiring;
 use crate::config::{Config, UpstreamConfig};
 use crate::dialect::Profile;
 use crate::dialect::clients::{Client, Form};
@@ -70,7 +71,7 @@ pub fn changes(
     }
     // The config's other upstreams get what `serve` would print, where the user has set nothing.
     for (position, upstream) in config.upstreams[..found.configured].iter().enumerate() {
-        let clients = Profile::find(&upstream.kind.value).and_then(|it| (it.build)().clients());
+        let clients = Profile::find(&upstream.kind.value).and_then(wiring::clients);
         let mut clients = clients.iter().flat_map(|clients| clients.all);
         let from_files = |client: &Client| matches!(client.form, Form::Kubeconfig { .. });
         let routed = |client: &Client| !from_files(client) || read(client.variable).is_some();

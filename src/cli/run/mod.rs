@@ -56,8 +56,9 @@ impl Run {
     /// Everything is cleaned up by the time that this returns.
     fn set_up_and_run(&self) -> anyhow::Result<Exit> {
         let mut config = self.config()?;
-        let mut found = Discovery::search(self, &mut config)?;
+        let mut found = Discovery::search(&self.upstreams, &mut config)?;
         tunnels::add(self, &mut config, &mut found)?;
+        self.check_rules(&config)?;
         found.left_alone.iter().for_each(|why| say(why));
         ensure!(
             !self.strict || (found.left_alone.is_empty() && !config.upstreams.is_empty()),

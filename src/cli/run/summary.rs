@@ -6,6 +6,8 @@ use std::io::Write;
 use super::discovery::Discovery;
 use super::say;
 use super::supervisor::Ending;
+use crate::cli::upstreams::UpstreamFlags;
+use crate::cli::wiring;
 use crate::config::{Config, LogFormat};
 use crate::dialect::PROFILES;
 use crate::engine::printable;
@@ -150,10 +152,11 @@ impl Topic {
 
 /// What to say when there is nothing to proxy.
 pub fn no_upstream() -> String {
-    let dialects = PROFILES.iter().filter_map(|profile| (profile.build)().clients());
+    let dialects = PROFILES.iter().filter_map(|profile| wiring::clients(profile));
     let names: Vec<_> = dialects.flat_map(|it| it.all).map(|client| client.variable).collect();
     format!(
-        "no upstream was found: give --proxmox, --vsphere, --kubeconfig, --ec2, --azure or --config, or set one of {}",
+        "no upstream was found: give {} or --config, or set one of {}",
+        UpstreamFlags::choices(),
         names.join(", ")
     )
 }

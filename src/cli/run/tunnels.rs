@@ -7,7 +7,7 @@ use anyhow::ensure;
 use super::Run;
 use super::discovery::Discovery;
 use super::environment::{self, Changes, read};
-use crate::cli::{clouds, wiring};
+use crate::cli::wiring;
 use crate::config::{Config, ConnectConfig, Tunnel, UpstreamConfig};
 use crate::proxy::egress;
 use crate::state;
@@ -15,10 +15,13 @@ use crate::tls::Trust;
 
 /// Adds the clouds that flags name, and a CONNECT listener that passes anything for the command.
 pub fn add(run: &Run, config: &mut Config, found: &mut Discovery) -> anyhow::Result<()> {
-    // That one is the service's, which may be running with the same file.
-    config.connect = None;
     choose(run, &mut config.upstreams, found.configured)?;
-    for mut cloud in clouds::upstreams(&run.ec2, run.azure)? {
+    for mut cloud in run.upstreams.tunnelled()? {
+        ensure!(
+            !run.no_connect,
+            "--{} needs HTTPS_PROXY: leave out --no-connect",
+            cloud.kind.value
+        );
         ensure!(!is_hindered(), "--{}: {HINDERED}", cloud.kind.value);
         if config.upstreams.iter().all(|it| it.url.destination() != cloud.url.destination()) {
             cloud.trust = environment::own_trust(&cloud)?;
@@ -72,11 +75,11 @@ fn is_hindered() -> bool {
 /// Decides whose tunnels are opened. Any client may come through one, so a check that only one
 /// client's variable turns off must not be off there.
 fn choose(run: &Run, upstreams: &mut [UpstreamConfig], configured: usize) -> anyhow::Result<()> {
-    let flagged = run.trust()?.is_some();
+    let flagged = run.upstreams.trust()?.is_some();
     let has_cas = |it: &&UpstreamConfig| matches!(it.trust, Trust::Cas(_)) && it.lending.is_none();
     let with_cas: Vec<_> = upstreams.iter().filter(has_cas).map(|it| it.name.clone()).collect();
     for (position, upstream) in upstreams.iter_mut().enumerate() {
-        if run.open_tunnel {
+        if run.upstreams.open_tunnel {
             upstream.tunnel = Tunnel::Open;
         }
         let unfit = match upstream.trust {

@@ -3,102 +3,66 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
-use clap::builder::BoolishValueParser;
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::Arg;
 
-use crate::cli::clouds::{self, Region};
+use crate::cli::upstreams::{self, UpstreamFlags};
 use crate::cli::wiring;
 use crate::config::{
-    Address, Admin, Config, ConnectConfig, Located, LogFormat, Pattern, Tunnel, UpstreamConfig,
-    kubeconfig,
+    Address, Admin, Config, ConnectConfig, LogFormat, Pattern, Tunnel, UpstreamConfig, kubeconfig,
 };
+use crate::dialect::Profile;
+use crate::dialect::clients::Takes;
 use crate::engine::{Budget, Budgets, Mode};
-use crate::tls::{Fingerprint, Trust};
 
 const DEFAULT_CONNECT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
+const CLUSTER_PORT: u16 = 6443;
 
 #[derive(clap::Args)]
+#[command(mut_args = with_variable)]
 pub struct Settings {
     /// The config file, in place of --budget and the upstream's flags.
-    #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
-    #[arg(conflicts_with_all = ["budget", "proxmox", "vsphere", "kubeconfig", "ec2", "azure", "connect", "pass_through", "open_tunnel", "listen", "ca_file", "fingerprint", "insecure"])]
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["budget", "connect", "pass_through", "listen"])]
+    #[arg(conflicts_with_all = UpstreamFlags::ids())]
     config: Option<PathBuf>,
 
     /// How long a whole operation may take, such as 10m.
-    #[arg(long, env = "DEADLINED_BUDGET", required_unless_present = "config")]
+    #[arg(long, required_unless_present = "config")]
     budget: Option<Budget>,
 
-    /// The Proxmox VE API, such as https://pve.example.com:8006.
-    // A string, because clap's error would repeat a URL with a password in it.
-    #[arg(long, env = "DEADLINED_PROXMOX", hide_env_values = true, value_name = "URL")]
-    proxmox: Option<String>,
-
-    /// The vCenter or ESXi API, such as https://vcenter.example.com.
-    #[arg(long, env = "DEADLINED_VSPHERE", hide_env_values = true, value_name = "URL")]
-    vsphere: Option<String>,
-
-    /// The kubeconfig of a Kubernetes or Harvester cluster.
-    #[arg(long, env = "DEADLINED_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context [default: its current one].
-    #[arg(long, env = "DEADLINED_CONTEXT", value_name = "NAME", requires = "kubeconfig")]
-    context: Option<String>,
-
-    /// Open tunnels to the cluster too. A client that pins its CA or has a certificate then fails.
-    #[arg(long, env = "DEADLINED_OPEN_TUNNEL", value_parser = BoolishValueParser::new(), requires = "kubeconfig")]
-    open_tunnel: bool,
-
-    /// Amazon EC2 in this region, through HTTPS_PROXY. May be repeated.
-    #[arg(long, env = "DEADLINED_EC2", value_name = "REGION", value_delimiter = ',')]
-    ec2: Vec<Region>,
-
-    /// Azure Resource Manager, through HTTPS_PROXY.
-    #[arg(long, env = "DEADLINED_AZURE", value_parser = BoolishValueParser::new())]
-    azure: bool,
+    #[command(flatten)]
+    upstreams: UpstreamFlags,
 
     /// Where to listen for clients that use HTTPS_PROXY [default: 127.0.0.1:3128, if a flag needs it].
-    #[arg(long, env = "DEADLINED_CONNECT", value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT")]
     connect: Option<Address>,
 
     /// Let tunnels to HOST, HOST:PORT or *.DOMAIN pass unopened. May be repeated.
-    #[arg(long, env = "DEADLINED_PASS_THROUGH", value_name = "HOST", value_delimiter = ',')]
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pass_through: Vec<Pattern>,
 
-    /// Where to listen for clients [default: 127.0.0.1, port 8006 for Proxmox, 8443 for vSphere, 6443 for Kubernetes].
-    #[arg(long, env = "DEADLINED_LISTEN", value_name = "IP:PORT")]
+    #[arg(long, help = listen_help(), value_name = "IP:PORT")]
     listen: Option<Address>,
 
-    /// Trust this CA for the upstream. On a Proxmox node it is /etc/pve/pve-root-ca.pem.
-    #[arg(long, env = "DEADLINED_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-
-    /// Trust the upstream certificate with this SHA-256. May be repeated.
-    #[arg(long, env = "DEADLINED_FINGERPRINT", value_name = "SHA256", value_delimiter = ',')]
-    fingerprint: Vec<Fingerprint>,
-
-    /// Do not check the upstream's certificate.
-    #[arg(long, env = "DEADLINED_INSECURE", value_parser = BoolishValueParser::new())]
-    insecure: bool,
-
     /// Where to serve health, metrics and operations, or `off` [default: 127.0.0.1:9780].
-    #[arg(long, env = "DEADLINED_ADMIN", value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT")]
     admin: Option<Admin>,
 
     /// Where to keep the CA and the operations [default: ~/.local/state/deadlined].
-    #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
     /// Copy the CA certificate, and never its key, to this directory for other users to read.
-    #[arg(long, env = "DEADLINED_CA_EXPORT", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     ca_export: Option<PathBuf>,
 
     /// Whether to cut waits, or only to report which would be cut [default: enforce].
-    #[arg(long, env = "DEADLINED_MODE")]
+    #[arg(long)]
     mode: Option<Mode>,
 
     /// The form of the log on standard error [default: text].
-    #[arg(long, env = "DEADLINED_LOG_FORMAT")]
+    #[arg(long)]
     log_format: Option<LogFormat>,
 }
 
@@ -125,53 +89,79 @@ impl Settings {
         let budget = self.budget.context("--budget is missing")?;
         let mut config =
             Config::new(Budgets { default_setting: "--budget", ..Budgets::new(budget) });
-        let trust = Trust::choose(self.ca_file.clone(), self.fingerprint.clone(), self.insecure)
-            .context("keep only one of --ca-file, --fingerprint and --insecure")?;
-        let listen = |port| {
-            Some(self.listen.map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address))
-        };
-        for (name, kind, port, url) in
-            [("pve", "proxmox", 8006, &self.proxmox), ("vsphere", "vsphere", 8443, &self.vsphere)]
-        {
-            if let Some(url) = url {
-                let url = url.parse().map_err(|why| anyhow!("--{kind}: {why}"))?;
-                let upstream = UpstreamConfig::new(
-                    name,
-                    Located { value: kind.into(), line: None },
-                    listen(port),
-                    url,
-                );
-                config.upstreams.push(UpstreamConfig { trust: trust.clone(), ..upstream });
-            }
-        }
-        ensure!(
-            trust == Trust::System || config.upstreams.len() == 1,
-            "--ca-file, --fingerprint and --insecure are for one of --proxmox and --vsphere: use --config for more"
-        );
-        if let Some(path) = &self.kubeconfig {
-            let selected = kubeconfig::load(&std::path::absolute(path)?, self.context.as_deref())
-                .map_err(|why| anyhow!(why))?;
-            let cluster = UpstreamConfig::from_kubeconfig("cluster", listen(6443), selected);
-            let tunnel = if self.open_tunnel { Tunnel::Open } else { cluster.tunnel };
-            config.upstreams.push(UpstreamConfig { tunnel, ..cluster });
-        }
-        ensure!(
-            self.listen.is_none() || config.upstreams.len() == 1,
-            "--listen is for one upstream: use --config for more, and --connect for --ec2 and --azure"
-        );
-        let clouds = clouds::upstreams(&self.ec2, self.azure)?;
-        let implied = !clouds.is_empty() || !self.pass_through.is_empty() || self.open_tunnel;
+        config.upstreams = self.listening()?;
+        let (flags, tunnelled) = (&self.upstreams, self.upstreams.tunnelled()?);
+        let implied = !tunnelled.is_empty() || !self.pass_through.is_empty() || flags.open_tunnel;
         let connect =
             self.connect.map(|Address(address)| address).or(implied.then_some(DEFAULT_CONNECT));
         config.connect = connect.map(|listen| ConnectConfig {
             pass_through: self.pass_through.clone(),
             ..ConnectConfig::new(listen)
         });
-        config.upstreams.extend(clouds);
+        config.upstreams.extend(tunnelled);
         ensure!(
             !config.upstreams.is_empty(),
-            "there is nothing to proxy: give --proxmox, --vsphere, --kubeconfig, --ec2 or --azure"
+            "there is nothing to proxy: give one of {}",
+            UpstreamFlags::choices()
         );
         Ok(config)
     }
+
+    /// The upstreams that get a listener of their own.
+    fn listening(&self) -> anyhow::Result<Vec<UpstreamConfig>> {
+        let (flags, trust, mut all) = (&self.upstreams, self.upstreams.trust()?, Vec::new());
+        let listen = |port| {
+            Some(self.listen.map_or((Ipv4Addr::LOCALHOST, port).into(), |Address(address)| address))
+        };
+        for (profile, port) in ports() {
+            let name = wiring::clients(profile).map_or(profile.kind, |clients| clients.upstream);
+            let upstream = |url| UpstreamConfig::new(name, profile.kind.into(), listen(port), url);
+            all.extend(flags.url(profile)?.map(upstream));
+        }
+        match (trust, &mut all[..]) {
+            (None, _) => {}
+            (Some(trust), [only]) => only.trust = trust,
+            (Some(_), _) => bail!(
+                "--ca-file, --fingerprint and --insecure are for exactly one upstream that is given by its URL: use --config for more"
+            ),
+        }
+        if let Some(path) = &flags.kubeconfig {
+            let selected = kubeconfig::load(&std::path::absolute(path)?, flags.context.as_deref())
+                .map_err(|why| anyhow!(why))?;
+            let cluster =
+                UpstreamConfig::from_kubeconfig("cluster", listen(CLUSTER_PORT), selected);
+            let tunnel = if flags.open_tunnel { Tunnel::Open } else { cluster.tunnel };
+            all.push(UpstreamConfig { tunnel, ..cluster });
+        } else {
+            ensure!(
+                flags.context.is_none() && !flags.open_tunnel,
+                "--context and --open-tunnel need --kubeconfig"
+            );
+        }
+        ensure!(
+            self.listen.is_none() || all.len() == 1,
+            "--listen is for one upstream: use --config for more, and --connect for one that HTTPS_PROXY reaches"
+        );
+        Ok(all)
+    }
+}
+
+/// Each flag is also a variable, for containers.
+fn with_variable(flag: Arg) -> Arg {
+    let name: &str = format!("DEADLINED_{}", flag.get_id()).to_uppercase().leak();
+    flag.env(name)
+}
+
+fn ports() -> impl Iterator<Item = (&'static Profile, u16)> {
+    upstreams::flags().filter_map(|(profile, flag)| match flag.takes {
+        Takes::Url { port } => Some((profile, port)),
+        Takes::Region { .. } | Takes::Nothing { .. } => None,
+    })
+}
+
+fn listen_help() -> String {
+    let ports: String = ports().map(|(it, port)| format!("{port} for --{}, ", it.kind)).collect();
+    format!(
+        "Where to listen for clients [default: 127.0.0.1, port {ports}{CLUSTER_PORT} for --kubeconfig]"
+    )
 }

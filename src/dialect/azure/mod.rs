@@ -17,6 +17,7 @@ use http::header::{AUTHORIZATION, RETRY_AFTER};
 use http::{Response, StatusCode};
 
 use self::waits::Aliases;
+use super::clients::{Flag, Takes};
 use super::{
     Cause, Context, Credentials, Dialect, Exchange, Profile, Protocol, Reply, Request, Standing,
     jwt,
@@ -26,6 +27,10 @@ use crate::engine::Program;
 pub static PROFILE: Profile = Profile {
     kind: "azure",
     build: || Arc::new(Azure::default()),
+    flag: Some(Flag {
+        help: "Azure Resource Manager, through HTTPS_PROXY",
+        takes: Takes::Nothing { url: "https://management.azure.com" },
+    }),
     actions: change::ACTIONS,
     switches: &[],
     protocol: Protocol::Http1,

@@ -4,6 +4,7 @@ mod change;
 mod error;
 mod instances;
 mod query;
+mod region;
 mod signature;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use crate::engine::Program;
 pub static PROFILE: Profile = Profile {
     kind: "ec2",
     build: || Arc::new(Ec2),
+    flag: Some(region::FLAG),
     actions: change::ACTIONS,
     switches: &[],
     protocol: Protocol::Http1,

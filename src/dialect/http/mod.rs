@@ -16,6 +16,7 @@ use super::{
 pub static PROFILE: Profile = Profile {
     kind: "http",
     build: || Arc::new(Http),
+    flag: None,
     actions: &[],
     switches: &[],
     protocol: Protocol::Http1,

@@ -57,6 +57,7 @@ static HOLD_ROLLOUT_STATUS: Switch = Switch { name: "hold_rollout_status", defau
 pub static PROFILE: Profile = Profile {
     kind: "kubernetes",
     build: || Arc::new(Kubernetes::default()),
+    flag: None,
     actions: &[
         CREATE,
         UPDATE,

@@ -35,6 +35,7 @@ use super::{
 pub static PROFILE: Profile = Profile {
     kind: "proxmox",
     build: || Arc::new(Proxmox::default()),
+    flag: Some(variables::FLAG),
     actions: route::ACTIONS,
     switches: &[],
     protocol: Protocol::Http1,

@@ -1,6 +1,11 @@
 //! Where Proxmox's clients look for it.
 
-use crate::dialect::clients::{Check, Client, Clients, Form};
+use crate::dialect::clients::{Check, Client, Clients, Flag, Form, Takes};
+
+pub const FLAG: Flag = Flag {
+    help: "The Proxmox VE API, such as https://pve.example.com:8006",
+    takes: Takes::Url { port: 8006 },
+};
 
 pub static CLIENTS: Clients = Clients {
     upstream: "pve",

@@ -53,6 +53,7 @@ const HEAL: Switch = Switch { name: "heal", default: true };
 pub static PROFILE: Profile = Profile {
     kind: "vsphere",
     build: || Arc::new(Vsphere::new()),
+    flag: Some(variables::FLAG),
     actions: actions::ACTIONS,
     switches: &[HEAL],
     protocol: Protocol::Http1,

@@ -1,6 +1,11 @@
 //! Where vSphere's clients look for it.
 
-use crate::dialect::clients::{Check, Client, Clients, Form};
+use crate::dialect::clients::{Check, Client, Clients, Flag, Form, Takes};
+
+pub const FLAG: Flag = Flag {
+    help: "The vCenter or ESXi API, such as https://vcenter.example.com",
+    takes: Takes::Url { port: 8443 },
+};
 
 pub static CLIENTS: Clients = Clients {
     upstream: "vsphere",
