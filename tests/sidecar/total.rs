@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Instant;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::time::sleep;
 
@@ -101,6 +101,22 @@ async fn a_command_that_the_user_has_interrupted_gets_no_second_sigint() {
     let ended = ended(child).await;
     assert_eq!((ended.code, &*workspace.read("signals")), (Some(124), "INT\n"));
     assert_says(&ended.stderr, &["already been asked to stop"]);
+}
+
+#[tokio::test]
+async fn what_a_script_runs_gets_one_sigint_whether_or_not_the_users_reached_it() {
+    let interrupt = async |send: fn(Pid, Signal) -> nix::Result<()>| {
+        let workspace = Workspace::new();
+        let mut run = workspace.run("--budget 1m --total 5s --interrupt-after 1s --kill-after 2s");
+        run.args(["sh", "-c", r#"trap : INT; sh -c "$0"; exit 0"#, COUNTER]).process_group(0);
+        let child = run.stderr(Stdio::piped()).spawn().unwrap();
+        eventually("the command is ready", async || workspace.path("ready").exists()).await;
+        // The witness starts a moment after the command.
+        sleep(millis(500)).await;
+        send(Pid::from_raw(child.id().unwrap().cast_signed()), Signal::SIGINT).unwrap();
+        assert_eq!((ended(child).await.code, &*workspace.read("signals")), (Some(124), "INT\n"));
+    };
+    tokio::join!(interrupt(kill), interrupt(killpg));
 }
 
 #[tokio::test]

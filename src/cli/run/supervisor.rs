@@ -1,7 +1,7 @@
 //! Waits for the command, sees that each signal reaches it once, and ends it if it outstays
 //! `--total`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::future::pending;
 use std::io;
 use std::path::PathBuf;
@@ -32,9 +32,8 @@ pub struct Supervisor {
     witness: Option<Witnessing>,
     /// When each signal was last known to have gone to the whole group.
     shared: HashMap<Signal, Instant>,
-    /// Whether the command has been asked to stop. Terraform takes a second request as "abort
-    /// without saving".
-    asked_to_stop: bool,
+    /// Those that have had a SIGINT or SIGTERM. Terraform takes a second as "abort without saving".
+    asked_to_stop: HashSet<Pid>,
 }
 
 /// What becomes of a command that is still there when `--total` is long spent.
@@ -62,7 +61,7 @@ impl Supervisor {
             files: throwaway.path().to_owned(),
             witness: witness.ok(),
             shared: HashMap::new(),
-            asked_to_stop: false,
+            asked_to_stop: HashSet::new(),
         }
     }
 
@@ -93,7 +92,7 @@ impl Supervisor {
         if let Some(due) = due.filter(|_| forced.is_some()) {
             forced = Some(outlive_interrupted(interrupted, due).await);
         } else if forced.is_none()
-            && (self.asked_to_stop
+            && (!self.asked_to_stop.is_empty()
                 || matches!(exit, Exit::Signal(_))
                 || signals.pending().is_some())
         {
@@ -130,7 +129,9 @@ impl Supervisor {
     }
 
     async fn pass_on(&mut self, signal: Signal) {
-        self.asked_to_stop |= matches!(signal, Signal::SIGINT | Signal::SIGTERM);
+        // Listed at once, as what starts later has not had the signal.
+        let stops = matches!(signal, Signal::SIGINT | Signal::SIGTERM);
+        let job = if stops { family::job(self.command.pid()) } else { Vec::new() };
         let echo = self.shared.get(&signal).is_some_and(|&at| now() < at + SETTLE);
         if !echo {
             sleep(SETTLE).await;
@@ -144,6 +145,8 @@ impl Supervisor {
             // It fails only if the command has changed its user.
             let _ = kill(self.command.pid(), signal);
         }
+        let command = self.command.pid();
+        self.asked_to_stop.extend(job.into_iter().filter(|&pid| arrived || pid == command));
     }
 
     async fn went_to_group(&mut self, signal: Signal) -> bool {
@@ -159,20 +162,19 @@ impl Supervisor {
     }
 
     /// As Ctrl-C would, since a script does not pass a SIGINT on. Returns whom it concerns.
-    fn interrupt(&mut self, kill_after: Duration) -> Vec<Pid> {
-        let job = family::job(self.command.pid());
-        let then = Spelled(kill_after);
-        if self.asked_to_stop {
-            say(&format!(
-                "--total is spent and the command has already been asked to stop: SIGKILL follows in {then}"
-            ));
+    fn interrupt(&self, kill_after: Duration) -> Vec<Pid> {
+        let (command, then) = (self.command.pid(), Spelled(kill_after));
+        let job = family::job(command);
+        let state = if self.asked_to_stop.contains(&command) {
+            "has already been asked to stop: sending SIGINT to what it started, unless that has had one"
         } else {
-            say(&format!(
-                "--total is spent and the command is still there: sending SIGINT; SIGKILL follows in {then}"
-            ));
-            // A command with a group of its own, such as `timeout`, passes signals on by itself.
-            let whom = if self.command.shares_group() { &job[..] } else { &[self.command.pid()] };
-            whom.iter().for_each(|&pid| _ = kill(pid, Signal::SIGINT));
+            "is still there: sending SIGINT"
+        };
+        say(&format!("--total is spent and the command {state}; SIGKILL follows in {then}"));
+        // A command with a group of its own, such as `timeout`, passes signals on by itself.
+        let whom = if self.command.shares_group() { &job[..] } else { &[command] };
+        for &pid in whom.iter().filter(|pid| !self.asked_to_stop.contains(pid)) {
+            let _ = kill(pid, Signal::SIGINT);
         }
         job
     }
