@@ -83,7 +83,7 @@ pub fn resolve(
     let pins = section.fingerprint.map(|OneOrMany(pins)| pins).unwrap_or_default();
     let trust = Trust::choose(ca_file, pins, section.insecure.unwrap_or(false))
         .ok_or_else(|| invalid("keep only one of `ca_file`, `fingerprint` and `insecure`"))?;
-    let tls = match section.tls.unwrap_or(ListenerTls::Issued { names: Vec::new() }) {
+    let tls = match section.tls.unwrap_or_default() {
         ListenerTls::Files { cert_file, key_file } => ListenerTls::Files {
             cert_file: resolve_path(base, &cert_file),
             key_file: resolve_path(base, &key_file),
@@ -150,10 +150,14 @@ impl UpstreamConfig {
             fallbacks: Vec::new(),
             trust: Trust::System,
             server_name: None,
-            tls: ListenerTls::Issued { names: Vec::new() },
+            tls: ListenerTls::default(),
             lending: None,
             options: Vec::new(),
         }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.kind.value == KUBERNETES
     }
 
     pub(super) fn files(&self) -> Vec<PathBuf> {
@@ -176,6 +180,12 @@ impl UpstreamConfig {
             lending: Some(lending),
             ..Self::new(name, KUBERNETES.into(), listen, url)
         }
+    }
+}
+
+impl Default for ListenerTls {
+    fn default() -> Self {
+        Self::Issued { names: Vec::new() }
     }
 }
 
@@ -217,7 +227,7 @@ impl<'de> Deserialize<'de> for ListenerTls {
 
             /// A tool that reads YAML 1.1 writes `off` back as `false`.
             fn visit_bool<E: de::Error>(self, on: bool) -> Result<ListenerTls, E> {
-                Ok(if on { ListenerTls::Issued { names: Vec::new() } } else { ListenerTls::Off })
+                Ok(if on { ListenerTls::default() } else { ListenerTls::Off })
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<ListenerTls, A::Error> {

@@ -110,6 +110,35 @@ async fn one_clients_insecure_setting_opens_no_tunnel() {
 }
 
 #[tokio::test]
+async fn open_tunnel_opens_none_that_kube_insecure_would_leave_unverified() {
+    // The kubeconfig's CA is not this server's.
+    let (workspace, server, pki) = (Workspace::new(), node(), Pki::new());
+    let kubeconfig = pki.kubeconfig(&server.url(), "default", CERTIFICATE_FILES);
+    let start = async |variables: &[&str]| {
+        let mut run = workspace.run("--budget 1m --open-tunnel");
+        run.envs(variables.iter().map(|name| (name, &kubeconfig)));
+        Job::start(run.env("KUBE_INSECURE", "true")).await
+    };
+    let job = start(&["KUBECONFIG", "KUBE_CONFIG_PATH"]).await;
+    let client = fixed(&job, server.address(), job.variable("SSL_CERT_FILE")).offering("http/1.1");
+    assert_says(&client.get(VERSION).await.text(), &["certificate is not trusted"]);
+    assert!(server.requests().is_empty());
+
+    let job = start(&["KUBE_CONFIG_PATH"]).await;
+    assert_eq!(fixed(&job, server.address(), server.ca_file()).get(VERSION).await.status, 200);
+    assert_says(&job.finish(0).await.stderr, &["not enforced:\n  - cluster"]);
+}
+
+#[tokio::test]
+async fn open_tunnel_leaves_another_apis_tunnel_as_the_config_has_it() {
+    let (workspace, pve) = (Workspace::new(), node());
+    let upstreams = pve.upstream("pve", "proxmox");
+    workspace.write("c.yaml", &format!("budgets: {{ default: 1m }}\n{upstreams}    tunnel: pass"));
+    let job = Job::start(&mut workspace.run("--config c.yaml --open-tunnel")).await;
+    assert_eq!(fixed(&job, pve.address(), pve.ca_file()).get(VERSION).await.status, 200);
+}
+
+#[tokio::test]
 async fn no_proxy_loses_only_what_would_hide_an_upstream() {
     let (workspace, pve) = (Workspace::new(), node());
     let mut run = workspace.run(&format!("--budget 1m {}", flags(&pve)));

@@ -11,7 +11,7 @@ use super::environment::{self, read};
 use crate::cli::upstreams::UpstreamFlags;
 use crate::cli::wiring;
 use crate::config::merged::Merged;
-use crate::config::{Config, ListenerTls, Origin, UpstreamConfig};
+use crate::config::{Config, ListenerTls, Origin, Tunnel, UpstreamConfig};
 use crate::dialect::clients::{Choice, Client, Clients, Files, Form};
 use crate::dialect::{PROFILES, Profile};
 use crate::tls::Trust;
@@ -54,8 +54,10 @@ impl Discovery {
         let upstreams = &mut config.upstreams;
         for upstream in upstreams.iter_mut() {
             // So that several can run side by side, and beside the service with the same config.
-            (upstream.listen, upstream.tls) =
-                (FREE_PORT, ListenerTls::Issued { names: Vec::new() });
+            (upstream.listen, upstream.tls) = (FREE_PORT, ListenerTls::default());
+            if flags.open_tunnel && upstream.is_cluster() {
+                upstream.tunnel = Tunnel::Open;
+            }
         }
         let mut found = Self { configured: upstreams.len(), ..Self::default() };
         for &profile in PROFILES {
@@ -191,10 +193,14 @@ impl Search<'_> {
         let selected =
             names.iter().map(|name| merged.select(name)).collect::<Result<Vec<_>, _>>()?;
         let upstreams = selected.into_iter().map(|mut selected| {
-            if client.check.is_off(read) && selected.url.is_https() {
-                selected.trust = Trust::Insecure;
-            }
-            self.add(UpstreamConfig::from_kubeconfig("", FREE_PORT, selected))
+            // Any client may come through a tunnel, so one's own setting must not weaken it.
+            let weakened = client.check.is_off(read)
+                && selected.url.is_https()
+                && std::mem::replace(&mut selected.trust, Trust::Insecure) != Trust::Insecure;
+            let tunnel =
+                if self.flags.open_tunnel && !weakened { Tunnel::Open } else { Tunnel::Pass };
+            let upstream = UpstreamConfig::from_kubeconfig("", FREE_PORT, selected);
+            self.add(UpstreamConfig { tunnel, ..upstream })
         });
         let contexts = upstreams.zip(names).collect();
         Ok(Some(Way::Kubeconfig(merged, contexts)))

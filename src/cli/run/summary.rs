@@ -19,7 +19,8 @@ const BYPASSED: &str = "An endpoint written in HCL, a playbook or a flag is caug
 const UNOPENED: &str = "A client reached it through a tunnel that was not opened. For a cluster, take the \
                         host and credentials out of the client's code, so that it reads the kubeconfig, \
                         or give --open-tunnel if it has a token and pins no CA. For another API, say \
-                        whom to trust with --ca-file, --fingerprint or --insecure.";
+                        whom to trust with --ca-file, --fingerprint or --insecure. A variable that turns \
+                        off one client's check of the certificate keeps the tunnel closed.";
 const DISTRUSTED: &str = "A client failed its TLS handshake with the proxy, so it may not read \
                           SSL_CERT_FILE, as Go on macOS does not: give --state-dir, and trust its ca.pem once.";
 

@@ -78,17 +78,14 @@ fn choose(run: &Run, upstreams: &mut [UpstreamConfig], configured: usize) -> any
     let flagged = run.upstreams.trust()?.is_some();
     let has_cas = |it: &&UpstreamConfig| matches!(it.trust, Trust::Cas(_)) && it.lending.is_none();
     let with_cas: Vec<_> = upstreams.iter().filter(has_cas).map(|it| it.name.clone()).collect();
-    for (position, upstream) in upstreams.iter_mut().enumerate() {
-        if run.upstreams.open_tunnel {
-            upstream.tunnel = Tunnel::Open;
-        }
+    for upstream in upstreams.iter_mut().skip(configured) {
         let unfit = match upstream.trust {
             Trust::Insecure => !flagged && upstream.lending.is_none(),
             // Another listener for the same API knows its CA.
             Trust::System => with_cas.contains(&upstream.name),
             _ => false,
         };
-        if unfit && position >= configured {
+        if unfit {
             upstream.tunnel = Tunnel::Pass;
         }
     }
