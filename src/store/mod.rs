@@ -70,8 +70,8 @@ struct Writer {
     connection: Option<Connection>,
     pruned: Option<Instant>,
     health: Arc<Health>,
-    /// Makes this process the owner until it ends.
-    _lock: Option<File>,
+    /// Makes this process the owner.
+    lock: Option<File>,
 }
 
 impl Store {
@@ -90,14 +90,8 @@ impl Store {
         let role = if lock.is_some() { Role::Owner } else { Role::Guest };
         let health = Arc::<Health>::default();
         let path = directory.path(file::NAME);
-        let mut writer = Writer {
-            path,
-            role,
-            connection: None,
-            pruned: None,
-            health: health.clone(),
-            _lock: lock,
-        };
+        let mut writer =
+            Writer { path, role, connection: None, pruned: None, health: health.clone(), lock };
         let resumable = match role {
             Role::Owner => {
                 writer.change(|connection| rows::resumable(connection, clock)).unwrap_or_default()
@@ -128,12 +122,13 @@ impl Store {
         &self,
         question: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (sender, answer) = tokio::sync::oneshot::channel();
-        let job = move |writer: &mut Writer| {
-            drop(sender.send(writer.with(|connection| question(connection))))
-        };
-        self.jobs.try_send(Box::new(job)).map_err(|_| Error::Busy)?;
-        answer.await.map_err(|_| Error::Busy)?
+        self.call(|writer| writer.with(|connection| question(connection))).await?
+    }
+
+    /// Writes every batch that has been handed in, and then lets a successor have the state. Left to
+    /// the process's exit, that could come after `LEAVING` is free, when the successor has given up.
+    pub async fn hand_over(&self) -> Result<(), Error> {
+        self.call(|writer| (writer.role, writer.lock) = (Role::Guest, None)).await
     }
 
     /// Not until what a failure lost is being written again, as a restart would still miss it.
@@ -145,6 +140,16 @@ impl Store {
     /// Whether anything has been lost since the last call, so that all must be written again.
     pub fn take_lost(&self) -> bool {
         self.health.lost.swap(false, Ordering::Relaxed)
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Writer) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, answer) = tokio::sync::oneshot::channel();
+        let job = move |writer: &mut Writer| drop(sender.send(job(writer)));
+        self.jobs.try_send(Box::new(job)).map_err(|_| Error::Busy)?;
+        answer.await.map_err(|_| Error::Busy)
     }
 }
 
@@ -214,5 +219,21 @@ impl Health {
             (true, None) => tracing::info!("store recovered"),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_state_is_free_once_handed_over_though_its_owner_lives_on() {
+        let temporary = tempfile::tempdir().unwrap();
+        let directory = StateDir::existing(temporary.path().into());
+        let open = || Store::open(&directory, Role::Owner, Clock::read()).unwrap().0;
+        let owner = open();
+        assert!(owner.is_healthy() && !open().is_healthy());
+        owner.hand_over().await.unwrap();
+        assert!(open().is_healthy());
     }
 }

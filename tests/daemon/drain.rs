@@ -31,6 +31,22 @@ async fn sigterm_takes_no_new_connection_and_finishes_and_records_a_mutation_in_
 }
 
 #[tokio::test]
+async fn a_successor_waits_for_what_the_draining_proxy_has_yet_to_write() {
+    let mut rig = PveRig::stuck(pve::Job::Start, "default: 10m").await;
+    rig.pve.inject(Route::START, 1, pve::Fault::Delay(SLACK));
+    let (client, start) = (rig.client(), vm_path(VMID, "/status/start"));
+    let (reply, mut old) = tokio::join!(client.post(&start, ""), async {
+        eventually("the mutation arrives", async || rig.pve.count(Route::START) == 1).await;
+        rig.proxy.signal("TERM").await;
+        eventually("the port closes", async || client.connect().await.is_err()).await;
+        rig.proxy.succeed().await
+    });
+    assert!(old.wait().await.unwrap().success());
+    assert_eq!(operations(&rig.proxy, "").await[0]["task"], reply.json()["data"]);
+    assert_omits(&rig.proxy.log(), &["in use"]);
+}
+
+#[tokio::test]
 async fn an_idle_connection_does_not_hold_up_the_exit() {
     let mut rig = Rig::start("default: 10m").await;
     let _kept = join_all((JOB..).zip(Style::ALL).map(|(id, style)| rig.launch(style, id))).await;

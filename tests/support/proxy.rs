@@ -63,8 +63,15 @@ impl Proxy {
 
     /// Serves `deadlined.yaml` again, on new ports, after the process has ended. The log goes on.
     pub async fn start_again(&mut self) {
-        self.child = spawn(self.dir.path(), |serve| serve.args(["--config", "deadlined.yaml"]));
+        self.succeed().await;
+    }
+
+    /// The same without waiting for its end. Returns the old process.
+    pub async fn succeed(&mut self) -> Child {
+        let new = spawn(self.dir.path(), |serve| serve.args(["--config", "deadlined.yaml"]));
+        let old = std::mem::replace(&mut self.child, new);
         self.read_banner().await;
+        old
     }
 
     /// Overwrites the config in place, with the same additions as [`Proxy::start`].

@@ -84,7 +84,8 @@ impl Keeper {
     pub async fn finish(&self) {
         *self.made_up.lock() = None;
         self.write(usize::MAX);
-        if tokio::time::timeout(FLUSH_TIMEOUT, self.store.ask(|_| Ok(()))).await.is_err() {
+        if !matches!(tokio::time::timeout(FLUSH_TIMEOUT, self.store.hand_over()).await, Ok(Ok(())))
+        {
             tracing::error!(error = "the last changes were not written in time", "store failed");
         }
     }

@@ -147,7 +147,7 @@ impl Server {
         }
     }
 
-    /// Writes what the store does not have yet.
+    /// Writes what the store does not have yet, and leaves it to a successor.
     pub async fn flush(&self) {
         self.keeper.finish().await;
     }
