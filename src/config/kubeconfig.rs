@@ -7,8 +7,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Origin, suggest, yaml};
 use crate::engine::Digest;
@@ -64,7 +63,7 @@ struct Cluster {
     certificate_authority_data: Option<String>,
     insecure_skip_tls_verify: Option<bool>,
     tls_server_name: Option<String>,
-    proxy_url: Option<IgnoredAny>,
+    proxy_url: Option<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,10 +77,10 @@ struct User {
     client_key: Option<PathBuf>,
     client_key_data: Option<String>,
     exec: Option<Exec>,
-    auth_provider: Option<IgnoredAny>,
-    password: Option<IgnoredAny>,
+    auth_provider: Option<Value>,
+    password: Option<Value>,
     #[serde(rename = "as")]
-    impersonate: Option<IgnoredAny>,
+    impersonate: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -114,7 +113,7 @@ pub fn load(path: &Path, context: Option<&str>) -> Result<Selected, String> {
 }
 
 /// The same for a kubeconfig that is already read, and whose paths are absolute.
-pub(super) fn select_in(file: serde_json::Value, context: &str) -> Result<Selected, String> {
+pub(super) fn select_in(file: Value, context: &str) -> Result<Selected, String> {
     // serde's error would quote the value.
     let file = serde_json::from_value(file).map_err(|_| "it is not a kubeconfig")?;
     select(file, Some(context), Path::new(""))
@@ -129,7 +128,7 @@ fn select(file: File, context: Option<&str>, path: &Path) -> Result<Selected, St
     let cluster = find("cluster", &context.cluster, file.clusters)?;
     let user_name = context.user.unwrap_or_default();
     let user = if user_name.is_empty() { None } else { find("user", &user_name, file.users)? };
-    if cluster.proxy_url.is_some() {
+    if is_set(&cluster.proxy_url) {
         return Err("`proxy-url` is not supported: the cluster must be reachable directly".into());
     }
     let ca = read(
@@ -159,7 +158,7 @@ fn select(file: File, context: Option<&str>, path: &Path) -> Result<Selected, St
     Ok(Selected {
         url: cluster.server.parse().map_err(|why| format!("its server: {why}"))?,
         trust,
-        server_name: cluster.tls_server_name,
+        server_name: cluster.tls_server_name.filter(|name| !name.is_empty()),
         lending: Lending { identity, context: name, namespace: context.namespace, files },
     })
 }
@@ -179,19 +178,14 @@ impl Lending {
 }
 
 impl User {
-    fn resolve(
-        self,
-        name: String,
-        cluster: serde_json::Value,
-        base: &Path,
-    ) -> Result<Identity, String> {
+    fn resolve(self, name: String, cluster: Value, base: &Path) -> Result<Identity, String> {
         // Ignoring `as` would lend more than the kubeconfig means to use.
         for (key, given) in [
             ("auth-provider", self.auth_provider),
             ("password", self.password),
             ("as", self.impersonate),
         ] {
-            if given.is_some() {
+            if is_set(&given) {
                 return Err(format!(
                     "`{key}` is not supported: use a token, a client certificate or an exec plugin"
                 ));
@@ -208,8 +202,8 @@ impl User {
             tls::client_certificate(&chain, &key.unwrap_or_default())
                 .ok_or("its client certificate and key are not both usable PEM")
         });
-        let token = match (self.token_file, self.token.filter(|token| !token.is_empty()), self.exec)
-        {
+        let token_file = self.token_file.filter(|path| !path.as_os_str().is_empty());
+        let token = match (token_file, self.token.filter(|token| !token.is_empty()), self.exec) {
             (Some(path), ..) => Token::File(base.join(path)),
             (_, Some(token), _) if identity::is_secret(token.as_bytes()) => {
                 return Err(
@@ -225,7 +219,7 @@ impl User {
 }
 
 impl Exec {
-    fn resolve(self, cluster: serde_json::Value, base: &Path) -> Plugin {
+    fn resolve(self, cluster: Value, base: &Path) -> Plugin {
         let mut info = json!({ "apiVersion": self.api_version, "kind": "ExecCredential", "spec": { "interactive": false } });
         if self.provide_cluster_info == Some(true) {
             info["spec"]["cluster"] = cluster;
@@ -242,6 +236,11 @@ impl Exec {
                 .collect(),
         }
     }
+}
+
+/// To clients, an empty string is a key that is not there.
+fn is_set(value: &Option<Value>) -> bool {
+    value.as_ref().is_some_and(|value| value != "")
 }
 
 fn find<T>(what: &str, name: &str, entries: Option<Vec<Named<T>>>) -> Result<T, String> {
@@ -273,5 +272,8 @@ fn read(
         std::fs::read(&path)
             .map_err(|error| format!("cannot read its {key} {}: {error}", path.display()))
     };
-    file.as_ref().map(|file| read(base.join(file))).transpose()
+    file.as_ref()
+        .filter(|file| !file.as_os_str().is_empty())
+        .map(|file| read(base.join(file)))
+        .transpose()
 }

@@ -92,3 +92,19 @@ fn each_upstream_needs_one_way_in() {
     let twice = format!("{a}, b: {{ kind: http, url: 'https://H:443/' }}");
     assert!(check(connect, &twice).contains("could be for `a` or `b`"));
 }
+
+#[test]
+fn an_empty_string_in_a_kubeconfig_is_a_key_that_is_not_there() {
+    let file = serde_json::json!({
+        "contexts": [{ "name": "a", "context": { "cluster": "a", "user": "a" } }],
+        "clusters": [{ "name": "a", "cluster": {
+            "server": "https://a", "certificate-authority": "", "tls-server-name": "", "proxy-url": "",
+        } }],
+        "users": [{ "name": "a", "user": {
+            "token": "t", "tokenFile": "", "client-certificate": "", "client-key": "", "password": "", "as": "",
+        } }],
+    });
+    let selected = kubeconfig::select_in(file, "a").unwrap();
+    assert_eq!((selected.trust, selected.server_name), (Trust::System, None));
+    assert!(matches!(selected.lending.identity.token, crate::identity::Token::Fixed(_)));
+}
