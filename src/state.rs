@@ -11,7 +11,10 @@ pub const SECRET: &str = "secret";
 pub const ADMIN_TOKEN: &str = "admin-token";
 
 #[derive(Clone, Debug)]
-pub struct StateDir(PathBuf, Lifetime);
+pub struct StateDir {
+    root: PathBuf,
+    lifetime: Lifetime,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Lifetime {
@@ -39,29 +42,30 @@ impl StateDir {
     /// Makes the directory if it is missing.
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         match DirBuilder::new().recursive(true).mode(0o700).create(&path) {
-            Ok(()) => Ok(Self(path, Lifetime::Lasting)),
+            Ok(()) => Ok(Self::existing(path)),
             Err(error) => Err(Error::Write { path, error }),
         }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name)
+        self.root.join(name)
     }
 
     /// Held while a file is made, so that two proxies that start together end up with the same one.
     pub fn lock(&self) -> Result<File, Error> {
-        let lock = File::open(&self.0).and_then(|directory| directory.lock().map(|()| directory));
-        lock.map_err(|error| Error::Write { path: self.0.clone(), error })
+        let lock =
+            File::open(&self.root).and_then(|directory| directory.lock().map(|()| directory));
+        lock.map_err(|error| Error::Write { path: self.root.clone(), error })
     }
 
     /// A directory that is only to be read.
     pub fn existing(path: PathBuf) -> Self {
-        Self(path, Lifetime::Lasting)
+        Self { root: path, lifetime: Lifetime::Lasting }
     }
 
     /// A directory that its maker will remove.
     pub fn throwaway(path: PathBuf) -> Self {
-        Self(path, Lifetime::Throwaway)
+        Self { root: path, lifetime: Lifetime::Throwaway }
     }
 
     /// Locks a file for as long as the result is kept. `None` if another process has it.
@@ -77,7 +81,7 @@ impl StateDir {
         if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
             return Ok(path);
         }
-        match write_for(self.1, &path, text, readers) {
+        match write_for(self.lifetime, &path, text, readers) {
             Ok(()) => Ok(path),
             Err(error) => Err(Error::Write { path, error }),
         }
@@ -95,10 +99,6 @@ impl StateDir {
             let bytes = random().map_err(|error| Error::Write { path: self.path(name), error })?;
             self.write(name, &hex::encode(bytes), Readers::Owner)?;
         }
-        self.read_random(name)
-    }
-
-    pub fn read_random(&self, name: &str) -> Result<[u8; 16], Error> {
         let (path, mut bytes) = (self.path(name), [0; 16]);
         let read = fs::read_to_string(&path).and_then(|text| {
             hex::decode_to_slice(text.trim(), &mut bytes)

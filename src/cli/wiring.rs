@@ -80,8 +80,9 @@ fn connectors(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Ve
         "`kind: {}` takes one url, as a session at one server may be no good at another",
         profile.kind
     );
-    let urls = [&upstream.url].into_iter().chain(&upstream.fallbacks);
-    urls.map(|url| connector(upstream, profile, url.clone().without_suffix(profile.api_root)))
+    upstream
+        .urls()
+        .map(|url| connector(upstream, profile, url.clone().without_suffix(profile.api_root)))
         .collect()
 }
 

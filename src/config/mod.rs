@@ -175,8 +175,7 @@ impl Config {
 
     /// Everywhere that it listens.
     pub fn addresses(&self) -> Vec<SocketAddr> {
-        let own = self.admin.into_iter().chain(self.connect.as_ref().map(|it| it.listen));
-        self.upstreams.iter().filter_map(|upstream| upstream.listen).chain(own).collect()
+        self.listeners().map(|(address, ..)| address).collect()
     }
 
     /// Whether clients have a way to each upstream. Not part of `parse`, as `run` adds one.
@@ -194,15 +193,18 @@ impl Config {
         Err(Error::new(upstream.kind.line, message))
     }
 
-    fn check_addresses(&self) -> Result<(), Error> {
-        let own = [(self.admin, "admin"), (self.connect.as_ref().map(|it| it.listen), "connect")];
-        let own = own.into_iter().map(|(address, name)| (address, name, None));
+    /// Each with its name, and its line if that is known.
+    fn listeners(&self) -> impl Iterator<Item = (SocketAddr, &str, Option<u64>)> {
+        let connect = self.connect.as_ref().map(|it| it.listen);
+        let own = [(self.admin, "admin", None), (connect, "connect", None)];
         let upstreams = self.upstreams.iter().map(|it| (it.listen, &*it.name, it.kind.line));
+        own.into_iter().chain(upstreams).filter_map(|(at, name, line)| Some((at?, name, line)))
+    }
+
+    fn check_addresses(&self) -> Result<(), Error> {
         let mut taken = BTreeMap::new();
-        for (listen, name, line) in own.chain(upstreams) {
-            if let Some(listen) = listen.filter(|listen| listen.port() != 0)
-                && let Some(owner) = taken.insert(listen, name)
-            {
+        for (listen, name, line) in self.listeners().filter(|(listen, ..)| listen.port() != 0) {
+            if let Some(owner) = taken.insert(listen, name) {
                 let message = format!(
                     "`{name}` and `{owner}` both listen on {listen}: give each a port of its own"
                 );
@@ -217,7 +219,7 @@ impl Config {
         let mut taken = BTreeMap::new();
         let opened = |it: &&UpstreamConfig| self.connect.is_some() && it.tunnel == Tunnel::Open;
         for upstream in self.upstreams.iter().filter(opened) {
-            for url in [&upstream.url].into_iter().chain(&upstream.fallbacks) {
+            for url in upstream.urls() {
                 let key =
                     format!("{}{}", url.destination(), url.uri().path().trim_end_matches('/'));
                 if let Some(owner) =
@@ -258,7 +260,8 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
     std::fs::read(path).map_err(|error| Error::new(None, format!("cannot read it: {error}")))
 }
 
-fn resolve_path(base: &Path, path: &Path) -> PathBuf {
+/// `~` is the home directory, and a relative path starts at `base`.
+pub fn resolve_path(base: &Path, path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), dirs::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => base.join(path),

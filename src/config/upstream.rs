@@ -156,6 +156,11 @@ impl UpstreamConfig {
         }
     }
 
+    /// In the order in which to try them.
+    pub fn urls(&self) -> impl Iterator<Item = &Origin> {
+        [&self.url].into_iter().chain(&self.fallbacks)
+    }
+
     pub fn is_cluster(&self) -> bool {
         self.kind.value == KUBERNETES
     }

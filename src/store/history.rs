@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use rusqlite::{Connection, params};
 
 use super::{Entry, Error, View, rows};
-use crate::engine::Serial;
+use crate::engine::{Outcome, Serial};
 
 const TIMELINE: i64 = 1000;
 
@@ -78,10 +78,10 @@ fn samples(connection: &Connection, select: &str) -> Result<BTreeMap<String, Sam
     let mut statement = connection.prepare(&format!("{select} ORDER BY 3"))?;
     for row in statement.query_map([], |row| <(String, String, f64)>::try_from(row))? {
         let (name, outcome, seconds) = row?;
-        match &*outcome {
-            "succeeded" => samples.entry(name).or_default().seconds.push(seconds),
-            "cut" => samples.entry(name).or_default().cut += 1,
-            _ => {}
+        if outcome == Outcome::Succeeded.as_str() {
+            samples.entry(name).or_default().seconds.push(seconds);
+        } else if outcome == Outcome::Cut.as_str() {
+            samples.entry(name).or_default().cut += 1;
         }
     }
     Ok(samples)

@@ -210,8 +210,8 @@ impl Search<'_> {
     fn configured_for<T>(&self, fits: impl Fn(&Origin) -> Option<T>) -> Option<(usize, T)> {
         let all = self.upstreams[..self.configured].iter().enumerate();
         all.filter(|(_, it)| it.kind.value == self.profile.kind).find_map(|(position, it)| {
-            let mut urls = [&it.url].into_iter().chain(&it.fallbacks);
-            let fit = urls.find_map(|url| fits(&url.clone().without_suffix(self.profile.api_root)));
+            let fit =
+                it.urls().find_map(|url| fits(&url.clone().without_suffix(self.profile.api_root)));
             Some((position, fit?))
         })
     }

@@ -12,7 +12,7 @@ use super::tunnels;
 use crate::cli::announcement::TrustFiles;
 use crate::cli::server::{Front, Listeners};
 use crate::cli::wiring;
-use crate::config::{Config, UpstreamConfig};
+use crate::config::{self, Config, UpstreamConfig};
 use crate::dialect::Profile;
 use crate::dialect::clients::{Client, Form};
 use crate::state::{Readers, StateDir};
@@ -32,10 +32,7 @@ pub fn read(name: &str) -> Option<String> {
 
 /// CI systems set variables with no shell to expand the `~`, and Terraform does it for them.
 pub fn expand(path: PathBuf) -> PathBuf {
-    match (path.strip_prefix("~"), dirs::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path,
-    }
+    config::resolve_path(Path::new(""), &path)
 }
 
 /// What the client would have checked the upstream's certificate against.

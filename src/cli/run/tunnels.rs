@@ -47,7 +47,7 @@ pub fn add(run: &Run, config: &mut Config, found: &mut Discovery) -> anyhow::Res
 pub fn point(config: &Config, address: SocketAddr, secret: &str, changes: &mut Changes) {
     // Python sends no password without a user name.
     let url = format!("http://run:{secret}@{}", wiring::reachable(address));
-    let urls = || config.upstreams.iter().flat_map(|it| [&it.url].into_iter().chain(&it.fallbacks));
+    let urls = || config.upstreams.iter().flat_map(UpstreamConfig::urls);
     let hides_upstream = |entry: &str| urls().any(|url| egress::exempts(entry, url.uri()));
     for (proxy, name, other) in
         [("HTTPS_PROXY", "NO_PROXY", "no_proxy"), ("https_proxy", "no_proxy", "NO_PROXY")]

@@ -9,6 +9,7 @@ mod port;
 
 use std::fs::File;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -54,7 +55,11 @@ pub struct Home {
 
 /// The settings that only a restart changes.
 #[derive(PartialEq, Eq)]
-struct Fixed(Option<std::path::PathBuf>, Option<SocketAddr>, LogFormat);
+struct Fixed {
+    state_dir: Option<PathBuf>,
+    admin: Option<SocketAddr>,
+    log_format: LogFormat,
+}
 
 impl Server {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
@@ -162,7 +167,11 @@ impl Drop for Server {
 
 impl Fixed {
     fn of(config: &Config) -> Self {
-        Self(config.state_dir.clone(), config.admin, config.log_format)
+        Self {
+            state_dir: config.state_dir.clone(),
+            admin: config.admin,
+            log_format: config.log_format,
+        }
     }
 }
 
