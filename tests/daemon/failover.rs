@@ -35,6 +35,23 @@ async fn a_wait_moves_to_the_next_node_and_keeps_its_deadline() {
 }
 
 #[tokio::test]
+async fn a_node_that_hangs_is_left_once_a_client_gives_up_on_it() {
+    for style in STYLES {
+        let (first, second, proxy) = pair().await;
+        first.plan(JOB, None, Some((1, Fault::Silence)));
+        let mut worker = style.worker(&proxy);
+        worker.begin(JOB).await.unwrap();
+        assert!(tokio::time::timeout(SLACK, worker.ask(JOB)).await.is_err());
+        drop(worker);
+        let has_left = async || proxy.metric("deadlined_connections", &[]).await == 0.0;
+        eventually("the proxy sees it leave", has_left).await;
+
+        assert_eq!(style.worker(&proxy).ask(JOB).await, Answer::Running);
+        assert_eq!((first.job(JOB).requests, second.job(JOB).requests), (2, 1));
+    }
+}
+
+#[tokio::test]
 async fn a_mutation_that_was_never_sent_moves() {
     for style in STYLES {
         let (first, second, proxy) = pair().await;

@@ -6,6 +6,7 @@ mod support;
 mod admin;
 mod certificates;
 mod config_forms;
+mod connections;
 mod crashes;
 mod drain;
 mod failover;

@@ -186,3 +186,26 @@ async fn open_streams_outlast_the_removal_of_their_upstream_and_its_port_closes(
     });
     assert_eq!((watched, polled), (Answer::Done, Answer::Done));
 }
+
+#[tokio::test]
+async fn a_kubeconfigs_new_current_context_sends_no_caller_to_another_cluster() {
+    let (first, second, dir) = (Farm::start(), Farm::start(), TempDir::new().unwrap());
+    let path = dir.path().join("kubeconfig");
+    let use_context = |current: &str| {
+        let text = format!(
+            "current-context: {current}
+contexts: [{{ name: a, context: {{ cluster: a }} }}, {{ name: b, context: {{ cluster: b }} }}]
+clusters: [{{ name: a, cluster: {{ server: '{}' }} }}, {{ name: b, cluster: {{ server: '{}' }} }}]",
+            first.url(),
+            second.url()
+        );
+        fs::write(&path, text).unwrap();
+    };
+    use_context("a");
+    let keys = format!("kind: kubernetes, listen: '127.0.0.1:0', kubeconfig: {path:?}");
+    let config = format!("budgets: {{ default: 1m }}\nupstreams: {{ kubernetes: {{ {keys} }} }}");
+    let proxy = Proxy::start(&config).await;
+    reloaded(&proxy, || use_context("b")).await;
+    Style::KubernetesPoll.worker(&proxy).begin(JOB).await.unwrap();
+    assert_eq!((first.job(JOB).mutations, second.job(JOB).mutations), (1, 0));
+}

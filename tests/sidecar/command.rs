@@ -43,6 +43,17 @@ async fn what_cannot_run_gets_a_shells_exit_codes_and_leaves_nothing() {
     }
 }
 
+/// clap's own 2 is what `terraform plan -detailed-exitcode` gives for success with changes.
+#[tokio::test]
+async fn a_usage_error_is_125_and_starts_nothing() {
+    let workspace = Workspace::new();
+    for flags in ["", "--budget 10", "--budget 1m --ec2 east", "--budget 1m --azure --no-connect"] {
+        let ended = outcome(workspace.run(flags).args(["touch", "ran"])).await;
+        assert_eq!((ended.code, workspace.path("ran").exists()), (Some(125), false), "{ended:?}");
+    }
+    assert_eq!(outcome(&mut workspace.run("--help")).await.code, Some(0));
+}
+
 #[tokio::test]
 async fn death_by_a_signal_reads_as_it_would_in_a_shell() {
     assert_eq!(script("$RUN sh -c 'kill -KILL $$'; echo $?").await.stdout, "137\n");

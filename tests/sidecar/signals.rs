@@ -116,7 +116,7 @@ async fn in_a_terminal_the_command_reads_the_keyboard_and_a_kill_arrives_once() 
 async fn a_signal_to_run_alone_is_passed_on_once() {
     let counting = Counting::start(&[]).await;
     let mut expected = Vec::new();
-    for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1] {
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1] {
         kill(counting.pid(), signal).unwrap();
         expected.push(&signal.as_str()[3..]);
         counting.assert_got(&expected.join(" ")).await;

@@ -91,6 +91,22 @@ async fn what_a_script_has_started_is_interrupted_too_and_gets_time_to_save() {
     assert_eq!((status.code(), &*workspace.read("state")), (Some(124), "saved\n"));
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_wrapper_with_a_group_of_its_own_is_left_to_pass_the_one_sigint_on() {
+    let workspace = Workspace::new();
+    // It notes its own signal and passes none on, so any other came from `run`.
+    let wrapper = r#"trap 'echo wrapper >> signals' INT; sh -c "$0"; exit 0"#;
+    let mut run = workspace.run("--budget 1m --total 1s --interrupt-after 1s --kill-after 20s");
+    run.args(["setsid", "sh", "-c", wrapper, COUNTER]);
+    let (ended, ()) = tokio::join!(outcome(&mut run), async {
+        eventually("the command is ready", async || workspace.path("ready").exists()).await;
+        sleep(secs(2) + SLACK).await;
+        workspace.write("stop", "");
+    });
+    assert_eq!((ended.code, &*workspace.read("signals")), (Some(124), "wrapper\n"));
+}
+
 #[tokio::test]
 async fn a_command_that_the_user_has_interrupted_gets_no_second_sigint() {
     let workspace = Workspace::new();

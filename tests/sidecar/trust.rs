@@ -68,6 +68,18 @@ async fn the_bundles_keep_the_roots_that_each_had() {
 }
 
 #[tokio::test]
+async fn a_ca_that_is_given_for_go_takes_the_usual_roots_from_no_other_program() {
+    let (workspace, pve) = (Workspace::new(), node());
+    let (own, usual) =
+        (std::fs::read_to_string(pve.ca_file()).unwrap(), deadlined::tls::usual_roots());
+    let job = Job::start(workspace.run("--budget 1m").envs(bpg(&pve))).await;
+    let bundle = job.file("REQUESTS_CA_BUNDLE");
+    assert_omits(&bundle, &[own.trim()]);
+    let bundle = deadlined::tls::parse_certificates(bundle.as_bytes()).unwrap();
+    assert!(usual.iter().all(|root| bundle.contains(root)));
+}
+
+#[tokio::test]
 async fn a_flag_says_whom_to_trust_when_the_clients_setting_is_in_its_hcl() {
     let (workspace, pve) = (Workspace::new(), node());
     let ca_file = format!("--ca-file {}", pve.ca_file().display());
