@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Context, Dialect, Errand, Exchange, Next, Options, Profile, Reply, Request, Transit};
 use crate::config::Config;
-use crate::engine::{Budgets, Digest, Engine, Labels, Mode, Scope, Visit};
+use crate::engine::{Budgets, Change, Digest, Engine, Labels, Mode, Scope, Visit};
 
 pub struct Bench {
     pub engine: Engine,
@@ -74,13 +74,24 @@ impl Bench {
         Self::with_budgets(profile, Budgets { mode: Mode::Observe, ..budgets(block) })
     }
 
-    /// Replaces the dialect with one that has only what this one saves, and returns that.
-    pub fn restart_dialect(&mut self) -> Option<String> {
-        let saved = self.dialect.save(self.now)?;
-        assert_eq!(self.dialect.save(self.now), None, "nothing has changed");
+    /// Replaces the engine and the dialect with ones that have only what these save, `downtime`
+    /// seconds later. Returns what the dialect saved.
+    pub fn restart(&mut self, downtime: u64) -> String {
+        let (then, saved) = (self.now, self.dialect.save(self.now).expect("something to save"));
+        assert_eq!(self.dialect.save(then), None, "nothing has changed");
+        let changes = self.engine.take_changes(usize::MAX, then);
+        self.sleep(downtime);
+        self.engine = Engine::new(self.engine.budgets().clone(), 2);
+        for change in changes {
+            if let Change::Operation(record) = change
+                && let Some(saved) = record.saved
+            {
+                self.engine.restore(record.report.serial, saved, Profile::action, then, self.now);
+            }
+        }
         self.dialect = (self.profile.build)();
         self.dialect.restore(&saved, self.now);
-        Some(saved)
+        saved
     }
 
     pub fn sleep(&mut self, seconds: u64) {

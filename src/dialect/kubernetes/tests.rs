@@ -326,26 +326,12 @@ fn an_anonymous_write_that_is_turned_away_leaves_nothing() {
 #[test]
 fn a_named_operations_long_step_keeps_its_budget_across_a_restart() {
     let budgets = "{ default: 1m, rules: [{ match: { action: create }, budget: 5m }] }";
-    let (mut before, mut after) = (Bench::new(&PROFILE, budgets), Bench::new(&PROFILE, budgets));
-    before.labels.operation = OperationId::parse(b"deploy");
-    before.call(from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)), &answer(201, &deployment(0)));
-    let saved_at = before.now;
-    (after.labels, after.now) = (before.labels.clone(), saved_at);
-    after.sleep(90);
-    for change in before.engine.take_changes(10, saved_at) {
-        if let crate::engine::Change::Operation(record) = change {
-            let (serial, saved) = (record.report.serial, record.saved.unwrap());
-            after.engine.restore(
-                serial,
-                saved,
-                crate::dialect::Profile::action,
-                saved_at,
-                after.now,
-            );
-        }
-    }
+    let mut bench = Bench::new(&PROFILE, budgets);
+    bench.labels.operation = OperationId::parse(b"deploy");
+    bench.call(from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)), &answer(201, &deployment(0)));
+    bench.restart(90);
     let poll = get(TERRAFORM, &format!("{DEPLOYMENTS}/web"));
-    assert_eq!(poll_until_cut(&mut after, &poll, &deployment(0)).unwrap().0, 210);
+    assert_eq!(poll_until_cut(&mut bench, &poll, &deployment(0)).unwrap().0, 210);
 }
 
 #[test]

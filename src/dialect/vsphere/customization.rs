@@ -6,6 +6,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::actions::{self, CUSTOMIZATION, VM};
+use super::guest;
 use super::job::Report;
 use super::state::{CAPACITY, Customization, Customizations, Ending, Origin, Phase};
 use super::wire::{Data, Node, Reference};
@@ -113,7 +114,7 @@ impl Customization {
     pub fn adopt(&self, cx: &mut Context<'_>) -> Option<Wait> {
         let vm = self.vm.as_ref().filter(|_| !matches!(self.phase, Phase::Off))?;
         let intent = actions::intent(CUSTOMIZATION, actions::known_vm(vm, cx));
-        Some(cx.engine.adopt_since(cx.visit, intent, Target::Topic(&self.task), cx.now, cx.now))
+        Some(guest::adopt(intent, &self.task, cx))
     }
 
     /// Takes in events of any kind, in any order. Those from before the task are another

@@ -6,7 +6,7 @@ use super::actions::{self, ADDRESS};
 use super::state::Goal;
 use super::wire::Node;
 use crate::dialect::Context;
-use crate::engine::{Harm, Progress, Sighting, Target, Wait};
+use crate::engine::{Harm, Intent, Progress, Sighting, Target, Wait};
 
 const NETWORK: [&str; 4] = ["guest.ipAddress", "summary.guest.ipAddress", "guest.net", ROUTES];
 const ROUTES: &str = "guest.ipStack";
@@ -43,11 +43,11 @@ impl Goal {
 
     /// With no shutdown behind it, a watch on the power state is a monitor's.
     pub fn adopt(self, vm: &str, cx: &mut Context<'_>) -> Option<Wait> {
+        if self == Self::PoweredOff {
+            return None;
+        }
         let intent = actions::intent(ADDRESS, actions::known_vm(vm, cx));
-        let topic = actions::vm(vm);
-        (self != Self::PoweredOff).then(|| {
-            cx.engine.adopt_since(cx.visit, intent, Target::Topic(topic.name()), cx.now, cx.now)
-        })
+        Some(adopt(intent, actions::vm(vm).name(), cx))
     }
 
     /// Sets `addressed` if there is an address that some client would take.
@@ -78,6 +78,14 @@ impl Goal {
             if reached && self == Self::Address { "the guest has an address" } else { state };
         Sighting { harm: self.harm(), ..Sighting::new(progress, state) }
     }
+}
+
+/// Times a wait for a guest from now. Only this login finds its topic, and no refresh looks like
+/// such a wait, so it is safe to resume after a restart.
+pub fn adopt(intent: Intent, topic: &str, cx: &mut Context<'_>) -> Wait {
+    let wait = cx.engine.adopt_since(cx.visit, intent, Target::Topic(topic), cx.now, cx.now);
+    cx.engine.make_resumable(wait.step);
+    wait
 }
 
 /// The usable addresses in `guest.ipAddress` or `guest.net`.

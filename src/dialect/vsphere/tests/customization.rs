@@ -75,10 +75,30 @@ fn a_lost_result_is_delivered_once_and_the_next_wait_is_not_sent() {
 #[test]
 fn after_a_restart_an_event_is_delivered_once_an_update_has_shown_the_filter() {
     let (mut lab, collector) = booted("default: 10m");
-    assert!(!lab.restart_dialect().unwrap().contains(COOKIE));
+    assert!(!lab.restart(0).contains(COOKIE));
     lab.deliver(&collector, &page(STARTED));
     let open = lab.wait(&collector);
     assert_says(&lab.end(open, has(SUCCEEDED, 60.0)), &["<Event ", &own("events")]);
+}
+
+#[test]
+fn a_customization_keeps_its_deadline_across_a_restart() {
+    let (mut lab, collector) = booted("default: 10m");
+    lab.deliver(&collector, &page(STARTED));
+    lab.restart(100);
+    let open = lab.wait(&collector);
+    assert_says(&lab.end(open, has(STARTED, 0.0)), &["customization of VM vm-1 exceeded its 10m"]);
+    assert_eq!(lab.seconds(), 600.0);
+}
+
+#[test]
+fn a_result_that_came_while_the_proxy_was_down_reaches_the_client() {
+    let (mut lab, collector) = booted("default: 1m");
+    lab.deliver(&collector, &page(STARTED));
+    lab.restart(100);
+    let mut open = lab.wait(&collector);
+    assert!(lab.run(&mut open, 104, has(SUCCEEDED, 0.0)).is_none());
+    assert!(matches!(lab.answer(&mut open, &page(SUCCEEDED)), Next::Deliver));
 }
 
 #[test]

@@ -101,6 +101,60 @@ fn a_late_address_reaches_a_client_that_wants_a_routable_one_before_any_cut() {
     assert_eq!(lab.seconds(), 121.0);
 }
 
+fn wait_for_address(lab: &mut Lab, name: &str) -> String {
+    let collector = lab.private_collector(name);
+    lab.filter(&collector, VM, &["guest.net"]);
+    lab.deliver(&collector, &update(VM.0, VM.1, &nics("fe80::1")));
+    collector
+}
+
+#[test]
+fn a_wait_for_an_address_keeps_its_deadline_across_a_restart() {
+    let mut lab = Lab::new("default: 1m");
+    let collector = wait_for_address(&mut lab, "a");
+    lab.sleep(20);
+    lab.restart(20);
+    let open = lab.wait(&collector);
+    assert_says(&lab.end(open, is(nics("fe80::1"))), &["address of VM vm-1 exceeded its 1m"]);
+    assert_eq!(lab.seconds(), 60.0);
+}
+
+#[test]
+fn an_address_that_came_while_the_proxy_was_down_reaches_the_client() {
+    let mut lab = Lab::new("default: 1m");
+    let collector = wait_for_address(&mut lab, "a");
+    lab.restart(100);
+    lab.deliver(&collector, &update(VM.0, VM.1, &nics("192.0.2.7")));
+}
+
+#[test]
+fn an_address_that_is_looked_up_after_a_restart_is_no_timeout() {
+    let mut lab = Lab::new("default: 1m");
+    let collector = wait_for_address(&mut lab, "a");
+    lab.restart(100);
+    let mut open = lab.wait(&collector);
+    assert!(lab.run(&mut open, 600, is(nics("192.0.2.7"))).is_none());
+}
+
+#[test]
+fn a_new_attempt_after_a_restart_gets_a_whole_budget_for_its_address() {
+    let attempts: [fn(&mut Lab); 3] = [
+        |lab| lab.session = "another".to_owned(),
+        |lab| lab.start("ResetVM_Task", "vm-1", "", "task-1"),
+        |lab| lab.sleep(91),
+    ];
+    for attempt in attempts {
+        let mut lab = Lab::new("default: 1m");
+        wait_for_address(&mut lab, "a");
+        lab.restart(40);
+        attempt(&mut lab);
+        let (began, collector) = (lab.seconds(), wait_for_address(&mut lab, "b"));
+        let open = lab.wait(&collector);
+        assert_says(&lab.end(open, is(nics("fe80::1"))), &["address of VM vm-1"]);
+        assert_eq!(lab.seconds() - began, 60.0);
+    }
+}
+
 #[test]
 fn an_unanswered_read_is_only_overdue_unless_forced() {
     for (budgets, cut) in [("default: 1h, read: 1m", false), (FORCED, true)] {

@@ -150,7 +150,7 @@ fn a_restart_keeps_each_filters_task_and_saves_no_id_of_the_session() {
     let mut lab = two_tasks();
     lab.watch_task(SHARED, "PowerOnVM_Task", "task-3");
     lab.deliver(SHARED, &update("Task", "task-3", &info("success")));
-    assert!(!lab.restart_dialect().unwrap().contains(COOKIE));
+    assert!(!lab.restart(0).contains(COOKIE));
     let open = lab.wait(SHARED);
     assert_says(&lab.end(open, states("running")), &["task task-2 may", "task task-1 may"]);
     assert_eq!(lab.seconds(), 90.0);

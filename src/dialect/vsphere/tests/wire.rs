@@ -63,5 +63,5 @@ proptest! {
 fn a_filter_is_not_remembered_at_any_size() {
     let mut lab = Lab::new("default: 1m");
     lab.filter(SHARED, ("Task", "task-1"), &["info", &"x".repeat(1 << 20)]);
-    assert!(lab.restart_dialect().unwrap().len() < 1000);
+    assert!(lab.restart(0).len() < 1000);
 }
