@@ -8,6 +8,7 @@ mod goal;
 mod helm;
 mod hold;
 mod kinds;
+mod late;
 mod machine;
 mod object;
 mod protobuf;
@@ -28,6 +29,7 @@ use http::Response;
 use self::address::Address;
 use self::client::{Client, Spent};
 use self::helm::Releases;
+use self::late::LateWatches;
 use super::clients::Clients;
 use super::mutation::Mutation;
 use super::poll::{self, Read, Unlimited};
@@ -93,6 +95,7 @@ pub static PROFILE: Profile = Profile {
 struct Kubernetes {
     releases: Releases,
     spent: Spent,
+    late: LateWatches,
 }
 
 impl Dialect for Kubernetes {

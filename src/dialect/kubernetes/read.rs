@@ -45,7 +45,7 @@ pub fn exchange(
         let named = cx.visit.scope().is_named() && !matches!(ending, Ending::Immediate);
         return match address.form {
             Form::Watch if cx.visit.scope().is_named() => {
-                Some(Watch::boxed(NamedWatch(Repeated::join(cx)), cx))
+                Some(Watch::boxed(dialect, NamedWatch(Repeated::join(cx)), cx))
             }
             _ => named.then(|| poll::read(cx)),
         };
@@ -54,7 +54,9 @@ pub fn exchange(
     let held = client == Client::KubectlDelete
         || (client == Client::KubectlRolloutStatus && cx.options.is_on(&HOLD_ROLLOUT_STATUS));
     match address.form {
-        Form::Watch => Some(Watch::boxed(ObjectWatch { read, wait, settled: false }, cx)),
+        Form::Watch => {
+            Some(Watch::boxed(read.0.clone(), ObjectWatch { read, wait, settled: false }, cx))
+        }
         // kubectl lists again after each refused watch, and so still learns if it has succeeded.
         Form::List if opens => None,
         Form::Object if held && !cx.engine.is_observing() => Some(Hold::boxed(read, wait, cx)),

@@ -1,5 +1,6 @@
 //! A watch that is a wait: read as it passes, and ended with an error event at the deadline.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -7,7 +8,8 @@ use http::StatusCode;
 use http::header::ACCEPT_ENCODING;
 
 use super::events::{Event, Events};
-use super::object;
+use super::late::Awaited;
+use super::{Kubernetes, object};
 use crate::dialect::poll::{Read, SUSPECT};
 use crate::dialect::{Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Traffic};
 use crate::engine::{Expiry, Harm, Limit, StepKey, Verdict};
@@ -47,6 +49,7 @@ pub enum Leaver {
 }
 
 pub struct Watch<W> {
+    dialect: Arc<Kubernetes>,
     watched: W,
     /// Limits the wait for the reply's head.
     read: Read,
@@ -56,19 +59,23 @@ pub struct Watch<W> {
     /// When its reply began, and when its latest event came.
     answered: Instant,
     heard: Option<Instant>,
+    /// When the grace that it shares with earlier late watches runs out.
+    grace_ends: Option<Instant>,
     /// The deadline that has been reported as overdue.
     overdue: Option<Instant>,
 }
 
 impl<W: Watched> Watch<W> {
-    pub fn boxed(watched: W, cx: &Context<'_>) -> Box<dyn Exchange> {
+    pub fn boxed(dialect: Arc<Kubernetes>, watched: W, cx: &Context<'_>) -> Box<dyn Exchange> {
         Box::new(Self {
+            dialect,
             watched,
             read: Read::new(cx),
             events: None,
             arrived: cx.now,
             answered: cx.now,
             heard: None,
+            grace_ends: None,
             overdue: None,
         })
     }
@@ -98,10 +105,10 @@ impl<W: Watched> Watch<W> {
                 Some(_) => Some(deadline),
                 None => Some(deadline.max(self.answered + CAUGHT_UP)),
             },
-            // Once they have stopped coming it has its answer. Waiting out the grace would let a
-            // client that keeps reconnecting put the cut off for ever.
+            // Once they have stopped coming it has its answer.
             Some(_) => {
-                self.heard.map(|at| at + CAUGHT_UP).into_iter().chain([self.arrived + grace]).min()
+                let caught_up = self.heard.map(|at| at + CAUGHT_UP);
+                [caught_up, self.grace_ends, Some(self.arrived + grace)].into_iter().flatten().min()
             }
             None => {
                 let owned =
@@ -110,6 +117,12 @@ impl<W: Watched> Watch<W> {
                 owned.then(|| if self.is_suspect(deadline, cx) { deadline } else { late })
             }
         }
+    }
+
+    /// What it waits for, if it came after the deadline.
+    fn late_for(&self, cx: &Context<'_>) -> Option<Awaited> {
+        let deadline = self.deadline(cx).filter(|&deadline| deadline <= self.arrived)?;
+        Some(Awaited::new(self.watched.steps(cx), deadline, cx))
     }
 
     /// Whether the request may have been lost, so that a finished change would look stuck.
@@ -135,6 +148,14 @@ impl<W: Watched> Watch<W> {
             failure.and(format!("{} is overdue too", other.label()))
         });
         Next::Fail(self.watched.after_cut(failure, cx))
+    }
+
+    fn leave(&self, by: Leaver, cx: &mut Context<'_>) {
+        self.touch(cx);
+        if let Some(awaited) = self.late_for(cx) {
+            self.dialect.late.charge(awaited, cx.now - self.answered, cx);
+        }
+        self.watched.left(by, cx);
     }
 
     fn touch(&self, cx: &mut Context<'_>) {
@@ -174,6 +195,8 @@ impl<W: Watched> Exchange for Watch<W> {
             return cut;
         }
         self.answered = cx.now;
+        self.grace_ends =
+            self.late_for(cx).map(|it| cx.now + self.dialect.late.grace_left(&it, cx));
         self.events = Events::of(reply).filter(|_| !steps.is_empty());
         if self.events.is_some() { Next::Follow } else { Next::Deliver }
     }
@@ -222,13 +245,11 @@ impl<W: Watched> Exchange for Watch<W> {
 
     fn hung_up(&mut self, cx: &mut Context<'_>) {
         if self.events.is_some() {
-            self.touch(cx);
-            self.watched.left(Leaver::Client, cx);
+            self.leave(Leaver::Client, cx);
         }
     }
 
     fn stream_closed(&mut self, cx: &mut Context<'_>) {
-        self.touch(cx);
-        self.watched.left(Leaver::Upstream, cx);
+        self.leave(Leaver::Upstream, cx);
     }
 }

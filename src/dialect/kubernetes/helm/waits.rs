@@ -37,7 +37,7 @@ pub fn watch(
     for task in tasks {
         cx.engine.join(cx.visit, Target::Task(&task));
     }
-    Watch::boxed(ReleaseWatch { dialect, presences }, cx)
+    Watch::boxed(dialect.clone(), ReleaseWatch { dialect, presences }, cx)
 }
 
 pub fn poll(
