@@ -211,7 +211,9 @@ struct NamedWatch(Option<Wait>);
 
 impl Watched for NamedWatch {
     fn begin(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
-        self.0 = self.0.or_else(|| Repeated::adopt_by_path(cx));
+        let opened = self.0.or_else(|| Repeated::adopt_by_path(cx));
+        // Only joining gives a step the fresh budget of a clean-up that is under way.
+        self.0 = Repeated::join(cx).or(opened);
         Ok(())
     }
 

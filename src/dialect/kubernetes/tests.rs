@@ -472,6 +472,18 @@ fn a_spent_run_refuses_new_work_and_passes_clean_up_and_state() {
 }
 
 #[test]
+fn the_watch_after_a_clean_up_in_a_spent_named_operation_has_the_clean_ups_budget() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    bench.labels.operation = OperationId::parse(b"deploy");
+    bench.call(from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)), &answer(201, &deployment(0)));
+    bench.sleep(70);
+    let delete = from(TERRAFORM, "DELETE", &format!("{DEPLOYMENTS}/web"), &json!({}));
+    bench.call(delete, &answer(200, &json!({ "kind": "Status" })));
+    let mut open = watch(&mut bench, get(TERRAFORM, "/api/v1/namespaces/prod/pods?watch=1"));
+    assert_eq!(seconds_left(&mut bench, &mut open), Some(60));
+}
+
+#[test]
 fn a_renewed_jwt_is_the_same_identity() {
     use base64::Engine as _;
     let identity = |subject: &str, expiry: u32| {
