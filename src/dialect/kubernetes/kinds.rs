@@ -118,7 +118,7 @@ pub fn general_state(object: &Object) -> String {
 fn deployment(object: &Object) -> Sighting {
     let wanted = object.spec["replicas"].as_i64().unwrap_or(1);
     let (updated, available) = (object.count("updatedReplicas"), object.count("availableReplicas"));
-    let old = object.count("replicas") - updated;
+    let old = object.count("replicas").saturating_sub(updated);
     let progressing = object.condition("Progressing");
     if is_observed(object)
         && progressing.is_some_and(|it| it["reason"] == "ProgressDeadlineExceeded")
@@ -137,7 +137,7 @@ fn stateful_set(object: &Object) -> Sighting {
     let strategy = &object.spec["updateStrategy"];
     let to_update = match strategy["type"].as_str() {
         Some("OnDelete") => 0,
-        _ => wanted - strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0),
+        _ => wanted.saturating_sub(strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0)),
     };
     if is_observed(object) && ready >= wanted && updated >= to_update {
         return done();

@@ -128,6 +128,8 @@ fn each_kind_ends_in_its_own_way() {
         ("apps", "deployments", &two, json!({ "conditions": stalled }), "failed"),
         ("apps", "statefulsets", &two, json!({ "readyReplicas": 2, "updatedReplicas": 1 }), "1 updated"),
         ("apps", "statefulsets", &json!({ "replicas": 2, "updateStrategy": { "rollingUpdate": { "partition": 1 } } }), json!({ "readyReplicas": 2, "updatedReplicas": 1 }), "done"),
+        ("apps", "deployments", &two, json!({ "replicas": 2, "updatedReplicas": i64::MIN }), "0 of 2"),
+        ("apps", "statefulsets", &json!({ "updateStrategy": { "rollingUpdate": { "partition": i64::MIN } } }), json!({}), "0 of 1"),
         ("apps", "daemonsets", &none, json!({ "desiredNumberScheduled": 3, "numberReady": 1 }), "1 of 3"),
         ("apps", "daemonsets", &none, json!({ "desiredNumberScheduled": 3, "currentNumberScheduled": 3 }), "perhaps"),
         ("apps", "daemonsets", &none, json!({ "desiredNumberScheduled": 1, "updatedNumberScheduled": 1, "numberAvailable": 1 }), "done"),
