@@ -1,5 +1,7 @@
 //! `kind: ec2` on the wire, against a scripted API. `tests/interop` has the real client.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use crate::rig::*;
 use crate::servers::{Answer, Server, api};
 use crate::support::check::*;
@@ -24,11 +26,18 @@ fn ec2(request: &Request) -> Option<Answer> {
 }
 
 async fn start() -> (Server<Request>, Proxy, Client) {
+    start_with("default: 2s", ec2).await
+}
+
+async fn start_with(
+    budgets: &str,
+    script: fn(&Request) -> Option<Answer>,
+) -> (Server<Request>, Proxy, Client) {
     let certificate = Certificate::new();
-    let server = api(&certificate, ec2).await;
+    let server = api(&certificate, script).await;
     let keys = keys("ec2", &format!("https://{}", server.address), &certificate.ca_file());
     let head = format!("{CONNECT}\naccess_log: true");
-    let proxy = Proxy::start(&config(&head, "default: 2s", &keys)).await;
+    let proxy = Proxy::start(&config(&head, budgets, &keys)).await;
     let client = opened(&proxy, server.address).with("Authorization", SIGNATURE);
     let client =
         client.with("X-Amz-Security-Token", "session-token").with("Accept-Encoding", "identity");
@@ -89,4 +98,22 @@ async fn a_throttled_poll_is_the_clients_to_repeat() {
     client.post("/", "Action=StopInstances&InstanceId.1=i-0abc").await;
     let reply = client.post("/", "Action=DescribeInstanceStatus&InstanceId.1=i-0abc").await;
     assert_eq!((reply.status, server.seen().len()), (503, 2));
+}
+
+#[tokio::test]
+async fn a_read_rides_out_more_broken_connections_than_the_quick_retries_would() {
+    static TRIES: AtomicUsize = AtomicUsize::new(0);
+    let flaky = |request: &Request| ec2(request).filter(|_| TRIES.fetch_add(1, Relaxed) >= 4);
+    let (server, _proxy, client) = start_with("default: 2s", flaky).await;
+    let reply = client.post("/", "Action=DescribeTags").await;
+    assert_eq!((reply.status, server.seen().len()), (200, 5));
+}
+
+#[tokio::test]
+async fn a_read_whose_connections_keep_breaking_fails_after_the_outage_budget() {
+    let (_server, _proxy, client) = start_with("default: 1m, outage: 2s", |_| None).await;
+    let (reply, elapsed) = timed(client.post("/", "Action=DescribeTags")).await;
+    assert_eq!(reply.status, 400);
+    assert_says(&reply.text(), &["DeadlinedProxyError", "the connection broke"]);
+    assert_took(elapsed, secs(2));
 }
