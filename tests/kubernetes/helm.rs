@@ -124,23 +124,20 @@ async fn a_rollback_straight_after_a_cut_gets_a_whole_budget() {
 
 #[tokio::test]
 async fn hooks_that_rewrite_the_record_neither_end_nor_restart_the_operation() {
-    let rig = Rig::start("default: 6s").await;
-    let (message, elapsed) = timed(async {
-        let revision = install(&rig, "app").await;
-        for hook in ["first", "second"] {
-            revision.rewrite_record("pending-install").await;
-            ok(revision.helm.create(JOB, hook).await);
-            let _watch = revision.helm.follow(JOB, hook).await.unwrap();
-            sleep(secs(2)).await;
-            let complete = json!({ "conditions": [{ "type": "Complete", "status": "True" }] });
-            rig.controller.set_status(JOB, hook, complete).await;
-        }
+    let rig = Rig::start("default: 1h").await;
+    let revision = install(&rig, "app").await;
+    let operation = async || revision.watch().await.head.header("X-Operation-Id").to_owned();
+    let first = operation().await;
+    assert!(!first.is_empty());
+    for hook in ["first", "second"] {
         revision.rewrite_record("pending-install").await;
-        revision.watch().await.cut().await
-    })
-    .await;
-    assert_says(&message, &["install of release default/app", "6s budget"]);
-    assert_took(elapsed, secs(6));
+        ok(revision.helm.create(JOB, hook).await);
+        let _watch = revision.helm.follow(JOB, hook).await.unwrap();
+        let complete = json!({ "conditions": [{ "type": "Complete", "status": "True" }] });
+        rig.controller.set_status(JOB, hook, complete).await;
+    }
+    revision.rewrite_record("pending-install").await;
+    assert_eq!(operation().await, first);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! The recorded clients, with a task that never finishes.
 
 use crate::capture::*;
-use crate::rig::{Act, Rig, soap};
+use crate::rig::{Act, Received, Rig, soap};
 use crate::support::check::*;
 use crate::support::client::Reply;
 
@@ -105,13 +105,18 @@ async fn a_wait_keeps_its_deadline_across_a_restart_and_the_state_has_no_cookie(
     rig.set_truth(truth(&capture[last - 1]));
     let (cut, elapsed) = timed(async {
         rig.replay(&capture[..last]).await;
-        tokio::time::sleep(secs(4)).await;
         rig.restart().await;
         rig.send(&capture[last].request, Act::Hang).await
     })
     .await;
     assert_fault(&cut, &["clone of VM clone-", "task task-71 may still be running"]);
-    assert_took(elapsed, secs(8));
+    // A restart takes any time on a busy machine, so it is the id that shows the clock to be the same.
+    let began = |it: &Received| {
+        let id = it.headers.get("X-Operation-Id").filter(|_| it.body.contains("<CloneVM_Task"));
+        id.is_some_and(|id| cut.text().contains(&format!("operation {id}")))
+    };
+    assert!(rig.of_clients().iter().any(began), "{}", cut.text());
+    assert!(elapsed >= secs(8), "early: {elapsed:?}");
     for file in std::fs::read_dir(state).unwrap() {
         let bytes = std::fs::read(file.unwrap().path()).unwrap();
         assert_omits(&String::from_utf8_lossy(&bytes), &["045d35ee", "session["]);

@@ -287,6 +287,26 @@ fn a_helm_watch_is_cut_only_when_every_release_in_its_namespace_is_spent() {
 }
 
 #[test]
+fn hooks_run_on_their_releases_clock() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    let jobs = "/apis/batch/v1/namespaces/prod/jobs";
+    record(&mut bench, "POST", "a.v1", "pending-install");
+    for (hook, left) in [("first", 60), ("second", 40)] {
+        let job = json!({ "kind": "Job", "metadata": { "name": hook } });
+        bench.call(from(HELM, "POST", jobs, &job), &answer(201, &job));
+        let target = format!("{jobs}?watch=true&fieldSelector=metadata.name={hook}");
+        let mut open = watch(&mut bench, get(HELM, &target));
+        assert_eq!(seconds_left(&mut bench, &mut open), Some(left));
+        bench.sleep(20);
+        bench.tell(&mut open, |watch, cx| watch.hung_up(cx));
+        bench.close(open, Next::Deliver);
+        record(&mut bench, "PUT", "a.v1", "pending-install");
+    }
+    let mut open = watch(&mut bench, get(HELM, &format!("{DEPLOYMENTS}?watch=true")));
+    assert_eq!(seconds_left(&mut bench, &mut open), Some(20));
+}
+
+#[test]
 fn an_uninstall_that_is_run_again_gets_a_whole_budget() {
     for (run_again, left) in [(false, 40), (true, 60)] {
         let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
