@@ -1,8 +1,13 @@
 //! Requests and replies as dialects see them.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
-use http::header::{AsHeaderName, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE, USER_AGENT};
-use http::{HeaderName, HeaderValue, Method, StatusCode, request, response};
+use http::header::{
+    AsHeaderName, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE, USER_AGENT,
+};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode, request, response};
+use hyper::ext::ReasonPhrase;
 
 use crate::engine::printable;
 
@@ -40,6 +45,27 @@ pub fn masked(path: &str) -> String {
     String::from_utf8_lossy(&path).into_owned()
 }
 
+/// The first value of this name in a query or a form, decoded.
+pub fn form_value<'a>(form: &'a [u8], name: &str) -> Option<Cow<'a, str>> {
+    form_urlencoded::parse(form).find(|(key, _)| key == name).map(|(_, value)| value)
+}
+
+/// A reply of the proxy's own.
+pub fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<Bytes> {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// Puts `message` in the status line, which is all of an error that some clients show.
+pub fn with_reason(mut response: Response<Bytes>, message: &str) -> Response<Bytes> {
+    if let Ok(reason) = ReasonPhrase::try_from(message.as_bytes()) {
+        response.extensions_mut().insert(reason);
+    }
+    response
+}
+
 impl Request {
     pub fn path(&self) -> &str {
         self.head.uri.path()
@@ -47,6 +73,11 @@ impl Request {
 
     pub fn query(&self) -> &str {
         self.head.uri.query().unwrap_or("")
+    }
+
+    /// The first value of this name in the query, decoded.
+    pub fn parameter(&self, name: &str) -> Option<Cow<'_, str>> {
+        form_value(self.query().as_bytes(), name)
     }
 
     /// The path and the query.
@@ -112,7 +143,7 @@ impl From<http::Request<Bytes>> for Request {
     }
 }
 
-impl From<Reply> for http::Response<Bytes> {
+impl From<Reply> for Response<Bytes> {
     fn from(reply: Reply) -> Self {
         Self::from_parts(reply.head, reply.body.unwrap_or_default())
     }
@@ -125,6 +156,11 @@ impl Reply {
 
     pub fn bytes(&self) -> &[u8] {
         self.body.as_deref().unwrap_or_default()
+    }
+
+    /// A header's first value, or the empty string.
+    pub fn header(&self, name: impl AsHeaderName) -> &str {
+        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
     }
 
     pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Option<T> {

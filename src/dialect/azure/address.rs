@@ -57,7 +57,7 @@ pub fn task(url: &Uri) -> String {
 /// The tasks that a reply says to poll, the one that clients prefer first. A URL that is only the
 /// `resource` again is none.
 pub fn tasks(reply: &Reply, resource: &str) -> Vec<String> {
-    let url = |name| reply.head.headers.get(name)?.to_str().ok()?.parse::<Uri>().ok();
+    let url = |name| reply.header(name).parse::<Uri>().ok();
     let urls = ["azure-asyncoperation", "location"].into_iter().filter_map(url);
     urls.map(|url| task(&url)).filter(|task| task != resource).collect()
 }

@@ -1,10 +1,10 @@
 //! The reply that stops each of azurerm's pollers, and any other call.
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response, StatusCode};
+use http::{Response, StatusCode};
 
 use crate::dialect::Cause;
+use crate::dialect::message::response;
 
 /// Text that callers search an error for, and then drop a resource from state or send it again.
 pub const PHRASES: &[&str] = &[
@@ -22,10 +22,5 @@ pub const PHRASES: &[&str] = &[
 /// a 200 that says `Failed` is "still there" to the third.
 pub fn reply(cause: Cause, message: &str) -> Response<Bytes> {
     let body = serde_json::json!({ "error": { "code": cause.code(), "message": message } });
-    let mut response = Response::new(body.to_string().into());
-    *response.status_mut() = StatusCode::BAD_REQUEST;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json; charset=utf-8"));
-    response
+    response(StatusCode::BAD_REQUEST, "application/json; charset=utf-8", body.to_string())
 }

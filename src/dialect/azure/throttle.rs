@@ -57,7 +57,7 @@ impl Overrun {
         if reply.status() != StatusCode::TOO_MANY_REQUESTS || cx.engine.is_observing() {
             return None;
         }
-        let seconds = reply.head.headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+        let seconds = reply.header(RETRY_AFTER).parse().ok()?;
         let pause = Duration::from_secs(seconds);
         (pause > limit.deadline.saturating_duration_since(cx.now)).then_some(Self { pause, limit })
     }

@@ -1,10 +1,10 @@
 //! The reply that stops an AWS SDK at once and has it show the message.
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response, StatusCode};
+use http::{Response, StatusCode};
 
 use crate::dialect::Cause;
+use crate::dialect::message::response;
 
 /// The Go SDK sends a call again if its error has one of the first two in it, whatever the status
 /// and code. Callers read the others as "gone".
@@ -24,8 +24,5 @@ pub fn reply(cause: Cause, message: &str) -> Response<Bytes> {
         cause.code(),
         quick_xml::escape::escape(message),
     );
-    let mut response = Response::new(body.into());
-    *response.status_mut() = StatusCode::BAD_REQUEST;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/xml;charset=UTF-8"));
-    response
+    response(StatusCode::BAD_REQUEST, "text/xml;charset=UTF-8", body)
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::AUTHORIZATION;
 use http::{HeaderValue, Response, StatusCode};
 
+use super::message::response;
 use super::mutation::Mutation;
 use super::poll::Read;
 use super::{
@@ -65,11 +66,6 @@ impl Dialect for Http {
             "status": status.as_u16(),
             "detail": message,
         });
-        let mut response = Response::new(problem.to_string().into());
-        *response.status_mut() = status;
-        response
-            .headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        response
+        response(status, "application/problem+json", problem.to_string())
     }
 }

@@ -64,8 +64,8 @@ impl<'a> Address<'a> {
             form: if rest.len() > 1 { Form::Object } else { Form::List },
         };
         if request.is_read() && address.form == Form::List {
-            address.name = parameter(request, "fieldSelector").and_then(|fields| one_name(&fields));
-            let asked = parameter(request, "watch");
+            address.name = request.parameter("fieldSelector").and_then(|fields| one_name(&fields));
+            let asked = request.parameter("watch");
             if asked.is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false")) {
                 address.form = Form::Watch;
             }
@@ -109,11 +109,6 @@ impl<'a> Address<'a> {
             None => format!("{kind} {name}"),
         }
     }
-}
-
-pub fn parameter<'r>(request: &'r Request, name: &str) -> Option<Cow<'r, str>> {
-    let mut pairs = form_urlencoded::parse(request.query().as_bytes());
-    pairs.find(|(key, _)| key == name).map(|(_, value)| value)
 }
 
 fn one_name(selector: &str) -> Option<Cow<'static, str>> {

@@ -1,10 +1,11 @@
 //! A watch's body: where its events begin and end, and one more to end it with.
 
 use bytes::{Bytes, BytesMut};
+use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::object::{self, Object, Seen};
+use super::object::{Object, Seen};
 use super::{protobuf, status};
 use crate::dialect::Reply;
 
@@ -37,7 +38,7 @@ pub struct Event {
 impl Events {
     /// `None` for an encoding that is not known, such as CBOR.
     pub fn of(reply: &Reply) -> Option<Self> {
-        let encoding = match object::content_type(reply).split(';').next()?.trim() {
+        let encoding = match reply.header(CONTENT_TYPE).split(';').next()?.trim() {
             "application/json" => Encoding::Json,
             "application/vnd.kubernetes.protobuf" => Encoding::Protobuf,
             _ => return None,

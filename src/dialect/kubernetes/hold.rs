@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use super::address::parameter;
 use super::object::Seen;
 use super::read::ObjectRead;
 use crate::dialect::poll::{Poll, Probe};
@@ -39,7 +38,7 @@ enum State {
 impl Hold {
     pub fn boxed(read: ObjectRead, wait: Option<Wait>, cx: &Context<'_>) -> Box<dyn Exchange> {
         let timeout =
-            parameter(cx.request, "timeout").and_then(|text| humantime::parse_duration(&text).ok());
+            cx.request.parameter("timeout").and_then(|text| humantime::parse_duration(&text).ok());
         let margin = |timeout: Duration| (timeout / 5).min(Duration::from_secs(2));
         let release_at = timeout
             .filter(|timeout| !timeout.is_zero())

@@ -56,7 +56,7 @@ impl Awaited {
 
 fn key(cx: &Context<'_>) -> Digest {
     let [fields, labels] = ["fieldSelector", "labelSelector"]
-        .map(|name| super::address::parameter(cx.request, name).unwrap_or_default());
+        .map(|name| cx.request.parameter(name).unwrap_or_default());
     let operation = cx.engine.operation_id(cx.visit);
     let operation = operation.as_ref().map_or("", |id| id.as_str());
     cx.visit

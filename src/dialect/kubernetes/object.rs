@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::ACCEPT;
 use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
@@ -129,8 +129,4 @@ pub fn ask_for_json(request: &Request) -> Option<Request> {
     let mut request = request.clone();
     request.head.headers.insert(ACCEPT, HeaderValue::try_from(json.join(",")).ok()?);
     Some(request)
-}
-
-pub fn content_type(reply: &Reply) -> &str {
-    reply.head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or("")
 }

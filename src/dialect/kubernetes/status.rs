@@ -1,12 +1,13 @@
 //! The reply that stops each Kubernetes client and shows it the message.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, WARNING};
+use http::header::WARNING;
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 
 use super::address::{Address, Form};
 use super::client::Client;
+use crate::dialect::message::response;
 use crate::dialect::{Cause, Request};
 
 /// Text on which a client takes the object for gone or done, or tries again.
@@ -33,9 +34,7 @@ pub fn reply(request: &Request, cause: Cause, message: &str) -> Response<Bytes> 
         }
         _ => (CODE, REASON),
     };
-    let mut response = Response::new(body(code, reason, message).to_string().into());
-    *response.status_mut() = code;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    let mut response = response(code, "application/json", body(code, reason, message).to_string());
     // kubectl prints a warning even where it swallows the error. JSON's quoting is HTTP's, for ASCII.
     if let Ok(warning) = HeaderValue::try_from(format!("299 - {}", Value::from(message))) {
         response.headers_mut().insert(WARNING, warning);

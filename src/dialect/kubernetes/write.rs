@@ -4,7 +4,7 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::address::{Address, parameter};
+use super::address::Address;
 use super::client::{self, Client};
 use super::goal::{Aim, Goal};
 use super::kinds::Ending;
@@ -41,7 +41,7 @@ pub fn is_dry_run(request: &Request) -> bool {
         let asked = |options: &Value| options["dryRun"].get(0).is_some();
         asked(&json) || asked(&json["deleteOptions"]) || protobuf::is_dry_delete(request.bytes())
     };
-    parameter(request, "dryRun").is_some()
+    request.parameter("dryRun").is_some()
         || ((request.head.method == Method::DELETE || request.path().ends_with("/eviction"))
             && in_body())
 }

@@ -1,12 +1,11 @@
 //! The reply that stops each Proxmox client and shows it the message.
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response, StatusCode};
-use hyper::ext::ReasonPhrase;
+use http::{Response, StatusCode};
 
 use super::route::{Path, Route};
 use crate::dialect::Request;
+use crate::dialect::message::{response, with_reason};
 
 /// Text on which bpg, Telmate or Packer drop a resource from state, report success or resend.
 pub const PHRASES: &[&str] = &[
@@ -40,14 +39,6 @@ pub fn reply(request: &Request, message: &str) -> Response<Bytes> {
     };
     // With `data: null`, go-proxmox under another user agent would see success.
     let body = serde_json::json!({ "data": false, "message": message });
-    let mut response = Response::new(body.to_string().into());
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json;charset=UTF-8"));
     // Telmate shows only `message`, and the other clients only the reason phrase.
-    if let Ok(reason) = ReasonPhrase::try_from(message.as_bytes()) {
-        response.extensions_mut().insert(reason);
-    }
-    response
+    with_reason(response(status, "application/json;charset=UTF-8", body.to_string()), message)
 }

@@ -4,15 +4,16 @@ use http::header::CONTENT_TYPE;
 use serde_json::{Map, Value};
 
 use crate::dialect::Request;
+use crate::dialect::message::form_value;
 
 /// The query wins over the body, as it does in pveproxy.
 pub fn get(request: &Request, name: &str) -> Option<String> {
-    from_form(request.query().as_bytes(), name).or_else(|| match json(request) {
+    request.parameter(name).map(String::from).or_else(|| match json(request) {
         Some(mut object) => match object.remove(name)? {
             Value::String(text) => Some(text),
             other => Some(other.to_string()),
         },
-        None => from_form(request.bytes(), name),
+        None => form_value(request.bytes(), name).map(String::from),
     })
 }
 
@@ -24,7 +25,7 @@ pub fn is_set(request: &Request, name: &str) -> bool {
 /// A copy of the request with one number set, and every other parameter as it was.
 pub fn with(request: &Request, name: &str, value: u64) -> Option<Request> {
     let mut request = request.clone();
-    let in_query = from_form(request.query().as_bytes(), name).is_some();
+    let in_query = request.parameter(name).is_some();
     if in_query || request.bytes().is_empty() {
         let query = set_in_form(request.query(), name, value);
         request.head.uri = format!("{}?{query}", request.path()).parse().ok()?;
@@ -43,14 +44,10 @@ fn json(request: &Request) -> Option<Map<String, Value>> {
     is_json.then(|| serde_json::from_slice(request.bytes()).ok())?
 }
 
-fn from_form(form: &[u8], name: &str) -> Option<String> {
-    form_urlencoded::parse(form).find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
-}
-
 fn set_in_form(form: &str, name: &str, value: u64) -> String {
     let pair = format!("{name}={value}");
     let others = form
         .split('&')
-        .filter(|other| !other.is_empty() && from_form(other.as_bytes(), name).is_none());
+        .filter(|other| !other.is_empty() && form_value(other.as_bytes(), name).is_none());
     others.chain([pair.as_str()]).collect::<Vec<_>>().join("&")
 }

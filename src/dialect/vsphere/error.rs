@@ -1,12 +1,11 @@
 //! The reply that stops each vSphere client and shows it the message.
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response, StatusCode};
-use hyper::ext::ReasonPhrase;
+use http::{Response, StatusCode};
 use serde_json::json;
 
 use super::wire::Api;
+use crate::dialect::message::{response, with_reason};
 use crate::dialect::{Cause, Request};
 
 /// Text on which the Terraform provider drops a resource from state, goes on or tries again.
@@ -41,12 +40,6 @@ pub fn reply(request: &Request, cause: Cause, message: &str) -> Response<Bytes> 
         })),
         Api::Transfer => ("text/plain", format!("{message}\n")),
     };
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     // Outside SOAP, govmomi shows only the status line.
-    if let Ok(reason) = ReasonPhrase::try_from(message.as_bytes()) {
-        response.extensions_mut().insert(reason);
-    }
-    response
+    with_reason(response(status, content_type, body), message)
 }

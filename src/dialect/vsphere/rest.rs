@@ -1,6 +1,5 @@
 //! The REST API, under `/api` and `/rest`. Most calls block; `vmw-task=true` makes one a task.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::sync::Arc;
 
@@ -37,7 +36,7 @@ pub fn exchange(
 ) -> Box<dyn Exchange> {
     let request = cx.request;
     let path = segments(request);
-    let action = parameter(request, "action").or_else(|| parameter(request, "~action"));
+    let action = request.parameter("action").or_else(|| request.parameter("~action"));
     let (method, action) = (&request.head.method, action.as_deref().unwrap_or(""));
     let asks = ["get", "list", "find", "query", "filter"].iter().any(|it| action.starts_with(it));
     match &path[..] {
@@ -70,13 +69,8 @@ fn segments(request: &Request) -> Vec<&str> {
     all.strip_prefix(&["com", "vmware"]).unwrap_or(&all).to_vec()
 }
 
-fn parameter<'r>(request: &'r Request, name: &str) -> Option<Cow<'r, str>> {
-    let mut pairs = form_urlencoded::parse(request.query().as_bytes());
-    pairs.find(|(key, _)| key == name).map(|(_, value)| value)
-}
-
 fn is_task(request: &Request) -> bool {
-    parameter(request, "vmw-task").is_some_and(|value| value == "true")
+    request.parameter("vmw-task").is_some_and(|value| value == "true")
 }
 
 /// The step that a mutation begins. One that returns no task and changes no VM begins none.

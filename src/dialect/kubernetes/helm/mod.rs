@@ -10,7 +10,7 @@ use http::Method;
 
 pub use self::release::Releases;
 use super::Kubernetes;
-use super::address::{Address, Form, parameter};
+use super::address::{Address, Form};
 use super::client::Client;
 use super::kinds::Ending;
 use crate::dialect::mutation::Mutation;
@@ -63,7 +63,7 @@ pub fn exchange(
 
 /// The release whose records a request lists.
 fn history_of(address: &Address<'_>, request: &Request) -> Option<String> {
-    let labels = parameter(request, "labelSelector").filter(|_| address.form == Form::List)?;
+    let labels = request.parameter("labelSelector").filter(|_| address.form == Form::List)?;
     let name = labels.split(',').find_map(|label| label.strip_prefix("name="))?;
     labels.contains("owner=helm").then(|| name.to_owned())
 }
