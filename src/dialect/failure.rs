@@ -63,15 +63,9 @@ impl Failure {
 
     /// `shutdown of VM 1301 exceeded its 3m budget (rule 1); last state: running`
     pub fn cut(expiry: &Expiry, request: &Request, fault: Option<&Fault>) -> Self {
-        let cause = if expiry.repeat { Cause::CutAgain } else { Cause::Cut };
-        let mut failure = Self::new(
-            cause,
-            format!("{} {}", subject(Some(&expiry.summary), request), expiry.limit),
-        );
-        failure
-            .clauses
-            .extend(expiry.last_state.iter().map(|state| format!("last state: {state}")));
-        failure.last_fault(fault).about(Some(expiry.summary.clone()))
+        let what = subject(Some(&expiry.summary), request);
+        let failure = Self::new(Cause::of(expiry), format!("{what} {}", expiry.limit));
+        failure.last_state(expiry).last_fault(fault).about(Some(expiry.summary.clone()))
     }
 
     pub fn refused(expiry: &Expiry, request: &Request) -> Self {
@@ -124,6 +118,19 @@ impl Failure {
         self
     }
 
+    #[must_use]
+    pub fn last_state(mut self, expiry: &Expiry) -> Self {
+        self.clauses.extend(expiry.last_state.iter().map(|state| format!("last state: {state}")));
+        self
+    }
+
+    /// The same error for a client that asks again. A cut is logged and counted only once.
+    #[must_use]
+    pub fn again(&self) -> Self {
+        let cause = if self.cause == Cause::Cut { Cause::CutAgain } else { self.cause };
+        Self { cause, others: Vec::new(), ..self.clone() }
+    }
+
     /// One line of ASCII, with none of the phrases that this API's clients would misread.
     pub fn message(&self, profile: &Profile, operation: Option<&OperationId>) -> String {
         let mut message = format!("deadlined: {}", printable(&self.clauses.join("; "), 1200));
@@ -172,6 +179,10 @@ fn defuse(mut message: String, phrases: &[&str]) -> String {
 }
 
 impl Cause {
+    pub fn of(expiry: &Expiry) -> Self {
+        if expiry.repeat { Self::CutAgain } else { Self::Cut }
+    }
+
     /// For APIs whose errors have a code. No client knows these, so none retries on them.
     pub fn code(self) -> &'static str {
         match self {
@@ -201,6 +212,10 @@ impl Cause {
 impl Fault {
     pub fn new(kind: FaultKind, detail: impl fmt::Display) -> Self {
         Self { kind, detail: printable(&detail.to_string(), 700) }
+    }
+
+    pub fn unanswered() -> Self {
+        Self::new(FaultKind::Reset, "the upstream did not answer")
     }
 
     pub fn status(status: http::StatusCode) -> Self {

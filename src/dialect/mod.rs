@@ -4,9 +4,11 @@
 //! state machine that the proxy drives. The rules that all APIs share are written once, in
 //! [`poll`] and [`mutation`].
 
+mod actions;
 pub mod clients;
 mod exchange;
 mod failure;
+mod guest;
 mod jwt;
 mod lapsing;
 mod message;

@@ -41,7 +41,7 @@ pub use self::scope::{Digest, Labels, OperationId, Program, Scope};
 pub use self::step::Note;
 pub use self::text::printable;
 pub use self::visit::{Stamp, Visit};
-pub use self::wait::{Harm, Progress, Sighting, Target, Verdict, Wait};
+pub use self::wait::{Harm, OVERDUE, POLLED_PAST, Progress, Sighting, Target, Verdict, Wait};
 
 use self::lifecycle::Agenda;
 use self::operation::{Operation, Run};

@@ -11,9 +11,9 @@ use super::{
 };
 
 /// Reads closer together than this are one look, as in a refresh, and not a wait.
-const POLLED_PAST: Duration = Duration::from_secs(1);
+pub const POLLED_PAST: Duration = Duration::from_secs(1);
 /// A wait whose answer keeps changing is cut this long after its deadline.
-const OVERDUE: Duration = Duration::from_secs(30);
+pub const OVERDUE: Duration = Duration::from_secs(30);
 /// The most orphans that one operation lists. The log has them all.
 const MAX_LEFT: usize = 32;
 

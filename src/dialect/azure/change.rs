@@ -7,20 +7,21 @@ use http::{Method, StatusCode};
 use super::address::{self, Path};
 use super::status::{Meaning, Report, Word};
 use super::{Azure, throttle};
+use crate::dialect::actions::actions;
 use crate::dialect::mutation::{Change, Mutation, Tracked};
 use crate::dialect::{Context, Exchange, Failure, Next, Reply};
 use crate::engine::{Action, Begun, Effect, Follow, Intent, Resource, Started, Work};
 
-const CREATE: Action = Action("create");
-const UPDATE: Action = Action("update");
-const DELETE: Action = Action("delete");
-const START: Action = Action("start");
-const STOP: Action = Action("stop");
-const DEALLOCATE: Action = Action("deallocate");
-const RESTART: Action = Action("restart");
-const OTHER: Action = Action("other");
-pub const ACTIONS: &[Action] =
-    &[CREATE, UPDATE, DELETE, START, STOP, DEALLOCATE, RESTART, OTHER, Action::POLL];
+actions! {
+    CREATE = "create",
+    UPDATE = "update",
+    DELETE = "delete",
+    START = "start",
+    STOP = "stop",
+    DEALLOCATE = "deallocate",
+    RESTART = "restart",
+    OTHER = "other",
+}
 
 struct Write {
     azure: Arc<Azure>,

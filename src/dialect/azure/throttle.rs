@@ -45,10 +45,8 @@ impl Throttled {
         };
         let overrun = Overrun::of(reply, cx.engine.limit(wait.step, cx.now)?, cx)?;
         let expiry = cx.engine.cut(wait.step, overrun.limit, cx.now);
-        let cause = if expiry.repeat { Cause::CutAgain } else { Cause::Cut };
-        let failure = overrun.failure(cause, Some(expiry.summary), cx);
-        let last_state = expiry.last_state.iter().map(|state| format!("last state: {state}"));
-        Some(aftermath(last_state.fold(failure, Failure::and), wait, cx))
+        let failure = overrun.failure(Cause::of(&expiry), Some(expiry.summary.clone()), cx);
+        Some(aftermath(failure.last_state(&expiry), wait, cx))
     }
 }
 

@@ -6,19 +6,19 @@ use super::instances::Instances;
 use super::query::Query;
 use super::waits::Goal;
 use super::xml;
+use crate::dialect::actions::actions;
 use crate::dialect::mutation::{Change, Mutation, Tracked};
 use crate::dialect::{Context, Exchange, Next, Reply};
-use crate::engine::{
-    Action, Effect, Follow, Intent, Kind, Resource, Started, Target, Work, printable,
-};
+use crate::engine::{Effect, Follow, Intent, Kind, Resource, Started, Target, Work, printable};
 
-const CREATE: Action = Action("create");
-const START: Action = Action("start");
-const STOP: Action = Action("stop");
-const REBOOT: Action = Action("reboot");
-const MODIFY: Action = Action("modify");
-const TERMINATE: Action = Action("terminate");
-pub const ACTIONS: &[Action] = &[CREATE, START, STOP, REBOOT, MODIFY, TERMINATE, Action::POLL];
+actions! {
+    CREATE = "create",
+    START = "start",
+    STOP = "stop",
+    REBOOT = "reboot",
+    MODIFY = "modify",
+    TERMINATE = "terminate",
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {

@@ -7,7 +7,7 @@ use http::header::AUTHORIZATION;
 use parking_lot::Mutex;
 
 use crate::dialect::lapsing::Lapsing;
-use crate::dialect::{Cause, Context, Credentials, Failure, Request, jwt};
+use crate::dialect::{Context, Credentials, Failure, Request, jwt};
 use crate::engine::{Digest, FORGET_AFTER, Program};
 
 static SESSION: HeaderName = HeaderName::from_static("kubectl-session");
@@ -46,9 +46,7 @@ impl Client {
 impl Spent {
     pub fn remember(&self, failure: &Failure, cx: &Context<'_>) {
         if let Some(process) = process(cx) {
-            let mut again = failure.clone();
-            again.cause = Cause::CutAgain;
-            self.0.lock().insert(process, again, until(cx), cx.now);
+            self.0.lock().insert(process, failure.again(), until(cx), cx.now);
         }
     }
 

@@ -30,6 +30,7 @@ use self::address::Address;
 use self::client::{Client, Spent};
 use self::helm::Releases;
 use self::late::LateWatches;
+use super::actions::actions;
 use super::clients::Clients;
 use super::mutation::Mutation;
 use super::poll::{self, Read, Unlimited};
@@ -37,21 +38,23 @@ use super::{
     Cause, Context, Credentials, Dialect, Endpoint, Exchange, Intake, Profile, Protocol, Request,
     Standing, Switch, Variable,
 };
-use crate::engine::{Action, Program};
+use crate::engine::Program;
 
-const CREATE: Action = Action("create");
-const UPDATE: Action = Action("update");
-const SCALE: Action = Action("scale");
-const DELETE: Action = Action("delete");
-const START: Action = Action("start");
-const STOP: Action = Action("stop");
-const RESTART: Action = Action("restart");
-const INSTALL: Action = Action("install");
-const UPGRADE: Action = Action("upgrade");
-const ROLLBACK: Action = Action("rollback");
-const UNINSTALL: Action = Action("uninstall");
-const WAIT: Action = Action("wait");
-const ROLLOUT: Action = Action("rollout");
+actions! {
+    CREATE = "create",
+    UPDATE = "update",
+    SCALE = "scale",
+    DELETE = "delete",
+    START = "start",
+    STOP = "stop",
+    RESTART = "restart",
+    INSTALL = "install",
+    UPGRADE = "upgrade",
+    ROLLBACK = "rollback",
+    UNINSTALL = "uninstall",
+    WAIT = "wait",
+    ROLLOUT = "rollout",
+}
 
 /// Off, because a held `kubectl rollout status` prints no progress and ignores its own flags.
 static HOLD_ROLLOUT_STATUS: Switch = Switch { name: "hold_rollout_status", default: false };
@@ -60,22 +63,7 @@ pub static PROFILE: Profile = Profile {
     kind: "kubernetes",
     build: || Arc::new(Kubernetes::default()),
     flag: None,
-    actions: &[
-        CREATE,
-        UPDATE,
-        SCALE,
-        DELETE,
-        START,
-        STOP,
-        RESTART,
-        INSTALL,
-        UPGRADE,
-        ROLLBACK,
-        UNINSTALL,
-        WAIT,
-        ROLLOUT,
-        Action::POLL,
-    ],
+    actions: ACTIONS,
     switches: std::slice::from_ref(&HOLD_ROLLOUT_STATUS),
     protocol: Protocol::Http2,
     fails_over: true,

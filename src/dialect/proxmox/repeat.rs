@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::auth;
 use super::route::Guest;
 use crate::dialect::lapsing::Lapsing;
-use crate::dialect::{Cause, Context, Failure};
+use crate::dialect::{Context, Failure};
 use crate::engine::Digest;
 
 const WINDOW: Duration = Duration::from_secs(4);
@@ -46,11 +46,7 @@ impl PowerPost {
 
 impl Repeats {
     pub fn remember(&self, post: PowerPost, failure: &Failure, now: Instant) {
-        let mut failure = failure.clone();
-        if failure.cause == Cause::Cut {
-            failure.cause = Cause::CutAgain;
-        }
-        let repeat = Repeat { request: post.request, failure, left: REPEATS };
+        let repeat = Repeat { request: post.request, failure: failure.again(), left: REPEATS };
         self.0.lock().insert(post.key, repeat, now + WINDOW, now);
     }
 

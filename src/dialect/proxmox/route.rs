@@ -8,14 +8,8 @@ use smallvec::SmallVec;
 
 use super::params;
 use crate::dialect::Request;
+use crate::dialect::actions::actions;
 use crate::engine::{Action, Effect, Intent, Resource, Work};
-
-macro_rules! actions {
-    ($($constant:ident = $name:literal,)*) => {
-        $(pub const $constant: Action = Action($name);)*
-        pub const ACTIONS: &[Action] = &[$($constant,)* Action::POLL];
-    };
-}
 
 actions! {
     CREATE = "create", RESTORE = "restore", CLONE = "clone", DESTROY = "destroy",

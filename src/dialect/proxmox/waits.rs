@@ -12,6 +12,7 @@ use super::Proxmox;
 use super::change::Note;
 use super::route::{AGENT, Goal, Guest, Path, Route, SHUTDOWN};
 use super::upid::{Stoppable, Upid};
+use crate::dialect::guest::is_usable;
 use crate::dialect::poll::{Poll, Probe, Read, Repeated, unclear};
 use crate::dialect::{Context, Exchange, Failure, Reply, Traffic};
 use crate::engine::{Digest, Expiry, Extent, Harm, OnExpiry, Progress, Sighting, Target, Wait};
@@ -194,12 +195,8 @@ fn has_no_address(reply: &Reply) -> bool {
     }
 
     reply.json::<Data<Interfaces>>().is_some_and(|json| {
-        json.data.result.iter().flat_map(|interface| &interface.addresses).all(|address| {
-            match address.ip {
-                IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local(),
-                IpAddr::V6(ip) => ip.is_loopback() || ip.is_unicast_link_local(),
-            }
-        })
+        let mut addresses = json.data.result.iter().flat_map(|interface| &interface.addresses);
+        !addresses.any(|address| is_usable(&address.ip))
     })
 }
 

@@ -2,37 +2,33 @@
 
 use super::wire::Reference;
 use crate::dialect::Context;
+use crate::dialect::actions::actions;
 use crate::engine::{Action, Effect, Intent, Resource, Work};
 
-pub const ADDRESS: Action = Action("address");
-pub const CLONE: Action = Action("clone");
-pub const CONFIG: Action = Action("config");
-pub const CREATE: Action = Action("create");
-/// The guest's part, which follows the power-on. `CUSTOMIZE` is the task that prepares it.
-pub const CUSTOMIZATION: Action = Action("customization");
-pub const CUSTOMIZE: Action = Action("customize");
-pub const DELETE_SNAPSHOT: Action = Action("delete-snapshot");
-pub const DESTROY: Action = Action("destroy");
-pub const EXPORT: Action = Action("export");
-pub const IMPORT: Action = Action("import");
-pub const MIGRATE: Action = Action("migrate");
-pub const OTHER: Action = Action("other");
-pub const READ: Action = Action("read");
-pub const REBOOT: Action = Action("reboot");
-pub const RESET: Action = Action("reset");
-pub const ROLLBACK: Action = Action("rollback");
-pub const SHUTDOWN: Action = Action("shutdown");
-pub const SNAPSHOT: Action = Action("snapshot");
-pub const START: Action = Action("start");
-pub const STOP: Action = Action("stop");
-pub const SUSPEND: Action = Action("suspend");
-
-#[rustfmt::skip]
-pub const ACTIONS: &[Action] = &[
-    ADDRESS, CLONE, CONFIG, CREATE, CUSTOMIZATION, CUSTOMIZE, DELETE_SNAPSHOT, DESTROY, EXPORT,
-    IMPORT, MIGRATE, OTHER, READ, REBOOT, RESET, ROLLBACK, SHUTDOWN, SNAPSHOT, START, STOP, SUSPEND,
-    Action::POLL,
-];
+actions! {
+    ADDRESS = "address",
+    CLONE = "clone",
+    CONFIG = "config",
+    CREATE = "create",
+    /// The guest's part, which follows the power-on. `CUSTOMIZE` is the task that prepares it.
+    CUSTOMIZATION = "customization",
+    CUSTOMIZE = "customize",
+    DELETE_SNAPSHOT = "delete-snapshot",
+    DESTROY = "destroy",
+    EXPORT = "export",
+    IMPORT = "import",
+    MIGRATE = "migrate",
+    OTHER = "other",
+    READ = "read",
+    REBOOT = "reboot",
+    RESET = "reset",
+    ROLLBACK = "rollback",
+    SHUTDOWN = "shutdown",
+    SNAPSHOT = "snapshot",
+    START = "start",
+    STOP = "stop",
+    SUSPEND = "suspend",
+}
 
 pub const VM: &str = "VirtualMachine";
 

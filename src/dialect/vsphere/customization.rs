@@ -14,7 +14,7 @@ use crate::dialect::Context;
 use crate::engine::{Progress, Sighting, Target, Wait};
 
 /// With no wait for this long, a later reader of the VM's events is only a reader.
-const FORGET_AFTER: Duration = Duration::from_secs(10 * 60);
+const LAPSES_AFTER: Duration = Duration::from_secs(10 * 60);
 
 pub const STARTED: &str = "CustomizationStartedEvent";
 const SUCCEEDED: &str = "CustomizationSucceeded";
@@ -187,7 +187,7 @@ impl Customization {
 
     /// A clone takes as long as it takes, and its own step bounds that.
     fn is_current(&self, now: Instant) -> bool {
-        self.vm.is_none() || now < self.last_seen + FORGET_AFTER
+        self.vm.is_none() || now < self.last_seen + LAPSES_AFTER
     }
 }
 

@@ -6,6 +6,7 @@ use super::actions::{self, ADDRESS};
 use super::state::Goal;
 use super::wire::Node;
 use crate::dialect::Context;
+use crate::dialect::guest::is_usable;
 use crate::engine::{Harm, Intent, Progress, Sighting, Target, Wait};
 
 const NETWORK: [&str; 4] = ["guest.ipAddress", "summary.guest.ipAddress", "guest.net", ROUTES];
@@ -96,9 +97,5 @@ fn addresses(value: Node<'_>) -> Vec<IpAddr> {
         let configured = nic.get("ipConfig").map(|it| it.all("ipAddress")).unwrap_or_default();
         nodes.extend(configured.into_iter().filter_map(|it| it.get("ipAddress")));
     }
-    let usable = |ip: &IpAddr| match ip {
-        IpAddr::V4(ip) => !ip.is_loopback() && !ip.is_link_local(),
-        IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
-    };
-    nodes.into_iter().filter_map(|node| node.text().parse().ok()).filter(usable).collect()
+    nodes.into_iter().filter_map(|node| node.text().parse().ok()).filter(is_usable).collect()
 }

@@ -1,7 +1,6 @@
 //! Helm's two ways to wait: a watch of each kind, or under `--wait=legacy` a poll of each object.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::super::Kubernetes;
 use super::super::address::Address;
@@ -11,10 +10,7 @@ use super::super::watch::{Leaver, Watch, Watched};
 use super::release::Release;
 use crate::dialect::poll::{Poll, Probe};
 use crate::dialect::{Context, Exchange, Failure, Reply, Request, Traffic};
-use crate::engine::{Progress, Sighting, StepKey, Target, Wait};
-
-/// Helm also reads an object in order to change it. Only a later read shows that it is waiting.
-const POLLED_PAST: Duration = Duration::from_secs(1);
+use crate::engine::{POLLED_PAST, Progress, Sighting, StepKey, Target, Wait};
 
 /// It looks the same for every release in its namespace.
 struct ReleaseWatch {
@@ -142,6 +138,7 @@ impl ReleasePoll {
             release.last_seen = cx.now;
             release.see(&address, &label, &seen);
             let told = release.tell(&label, cx.now)?;
+            // Helm also reads an object in order to change it. Only a later read shows a wait.
             (cx.now >= told + POLLED_PAST)
                 .then(|| Sighting::new(Progress::Unfinished, release.state()))
         })

@@ -1,17 +1,14 @@
 //! When a wait is cut: only once everything that it could be for is unfinished and spent.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::tell::{LEFT_BEHIND, missed_at};
 use super::{Content, LongPoll, Scene, Upstream};
 use crate::dialect::vsphere::HEAL;
 use crate::dialect::vsphere::state::{Collector, Stage, Subject, Watch};
-use crate::dialect::{Context, Failure, Fault, FaultKind, Next};
-use crate::engine::{Extent, Harm, JOIN_WINDOW, Limit, Progress, Sighting, Verdict, Wait};
-
-/// Updates that might be what the client wants are passed on for this long after the deadline.
-const OVERDUE: Duration = Duration::from_secs(30);
+use crate::dialect::{Context, Failure, Fault, Next};
+use crate::engine::{Extent, Harm, JOIN_WINDOW, Limit, OVERDUE, Progress, Sighting, Verdict, Wait};
 
 /// A watch that this wait may be for, with its step.
 struct Timed {
@@ -59,6 +56,7 @@ impl LongPoll {
             }
             spared |= cx.engine.verdict(it.wait.step, harm(watch), cx.now) == Verdict::Pass;
         }
+        // Updates that might be what the client wants are passed on for a while yet.
         let may_satisfy = matches!(self.upstream, Upstream::Replied(Content::Decisive));
         if spared
             || (may_satisfy && cx.now < due + OVERDUE)
@@ -76,8 +74,8 @@ impl LongPoll {
                 return Some(next);
             }
         }
-        let silent = Fault::new(FaultKind::Reset, "the upstream did not answer");
-        let fault = (cx.now >= last_chance).then(|| self.last_fault(cx).unwrap_or(silent));
+        let fault =
+            (cx.now >= last_chance).then(|| self.last_fault(cx).unwrap_or_else(Fault::unanswered));
         self.cut(&timed, fault, scene, cx)
     }
 
