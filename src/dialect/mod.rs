@@ -5,6 +5,7 @@
 //! [`poll`] and [`mutation`].
 
 mod actions;
+mod cancel;
 pub mod clients;
 mod exchange;
 mod failure;

@@ -12,10 +12,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::route::Guest;
 use super::upid::{Stoppable, Upid};
 use crate::dialect::lapsing::Lapsing;
-use crate::dialect::{
-    Cause, Context, Errand, Exchange, Failure, Fault, Intake, Next, Reply, Request, Traffic,
-};
-use crate::engine::{Digest, OnExpiry, StepKey};
+use crate::dialect::{Context, Request, cancel};
+use crate::engine::{Digest, Engine, OnExpiry, StepKey};
 
 /// Proxmox answers within about 5 s, when it gives up on TERM and sends KILL.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -38,11 +36,11 @@ struct Order {
 #[derive(Default)]
 pub struct Stops(Mutex<Lapsing<()>>);
 
+/// Keeps its guest among the [`Stops`] until it is dropped.
 struct Stopping {
     stops: Arc<Stops>,
     step: StepKey,
     guest: Option<Guest>,
-    until: Instant,
 }
 
 impl Stop {
@@ -88,10 +86,9 @@ impl Stops {
         if let Some(guest) = guest {
             self.0.lock().insert(key(guest), (), until, cx.now);
         }
-        cx.errands.push(Errand {
-            request,
-            exchange: Box::new(Stopping { stops: self.clone(), step, guest, until }),
-        });
+        let stopping = Stopping { stops: self.clone(), step, guest };
+        let purpose = format!("stop the task ({})", request.describe());
+        cancel::send(request, purpose, until, move |engine| stopping.succeed(engine), cx);
     }
 
     pub fn is_stopping(&self, guest: Guest, now: Instant) -> bool {
@@ -113,38 +110,8 @@ fn key(guest: Guest) -> Digest {
 }
 
 impl Stopping {
-    fn failed(cause: Cause, why: impl std::fmt::Display, cx: &Context<'_>) -> Next {
-        Next::Fail(Failure::new(
-            cause,
-            format!("could not stop the task ({}): {why}", cx.request.describe()),
-        ))
-    }
-}
-
-impl Exchange for Stopping {
-    fn start(&mut self, _: &mut Context<'_>) -> Next {
-        Next::forward(Traffic::FurtherStep, Intake::Inspect)
-    }
-
-    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
-        if reply.status().is_success() {
-            cx.engine.task_ended(self.step);
-            Next::Deliver
-        } else {
-            self.fault(Fault::status(reply.status()), cx)
-        }
-    }
-
-    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
-        Self::failed(Cause::Upstream(fault.kind), fault, cx)
-    }
-
-    fn wake_at(&self, _: &Context<'_>) -> Option<Instant> {
-        Some(self.until)
-    }
-
-    fn timer(&mut self, cx: &mut Context<'_>) -> Next {
-        Self::failed(Cause::Silence, "the upstream did not answer", cx)
+    fn succeed(&self, engine: &mut Engine) {
+        engine.task_ended(self.step);
     }
 }
 

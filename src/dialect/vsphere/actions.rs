@@ -102,6 +102,11 @@ pub fn resource(object: &Reference, cx: &Context<'_>) -> Resource {
     Resource::shared(&name, &format!("{} {id}", object.kind))
 }
 
+/// For a task that does not say what it changes.
+pub fn task(id: &str) -> Resource {
+    Resource::shared(&format!("task/{id}"), &format!("task {id}"))
+}
+
 /// By its id. A VM that does not exist yet goes by its name.
 pub fn vm(id: &str) -> Resource {
     Resource::new(&format!("vm/{id}"), &format!("VM {id}"))

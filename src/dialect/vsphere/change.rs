@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Vsphere;
 use super::actions::{self, CLONE, CREATE, CUSTOMIZE, IMPORT, SHUTDOWN, START, SUSPEND, VM};
-use super::job::Own;
+use super::fate::Own;
 use super::state::{Job, Phase};
 use super::wire::{Call, Document, Node};
 use crate::dialect::mutation::{Change, Mutation, Tracked};

@@ -1,23 +1,15 @@
-//! Tasks and leases: what their properties say, and what becomes of one whose client is cut.
-
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+//! Tasks and leases: what their properties say.
 
 use time::OffsetDateTime;
 
 use super::actions::{self, OTHER, VM};
+use super::fate::{self, Own};
 use super::state::Job;
 use super::wire::{Encoding, Node, Reference};
-use crate::dialect::{
-    Cause, Context, Errand, Exchange, Failure, Fault, Intake, Next, Reply, Request, Traffic,
-};
+use crate::dialect::{Context, Failure};
 use crate::engine::{
-    Action, Effect, Expiry, Extent, Intent, OnExpiry, Progress, Resource, Sighting, StepKey,
-    Target, Wait, Work,
+    Action, Effect, Expiry, Intent, Progress, Sighting, StepKey, Target, Wait, Work,
 };
-
-const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What one answer says of a job. A partial update leaves most of it out.
 #[derive(Default)]
@@ -30,18 +22,6 @@ pub struct Report {
     entity_name: String,
     pub queued: Option<OffsetDateTime>,
     pub result: Option<Reference>,
-}
-
-/// Kept with a step whose task was started through the proxy. No other task is ever cancelled.
-#[derive(Default)]
-pub struct Own {
-    cancelable: AtomicBool,
-    cancelled: AtomicBool,
-}
-
-struct Cancelling {
-    task: Arc<str>,
-    until: Instant,
 }
 
 impl Job {
@@ -90,7 +70,7 @@ impl Job {
         let Self::Task(task) = self else { return None };
         let resource = match &report.entity {
             Some(entity) => actions::resource(entity, cx),
-            None => Resource::shared(&format!("task/{task}"), &format!("task {task}")),
+            None => actions::task(task),
         };
         let intent = actions::intent(report.action.unwrap_or(OTHER), resource);
         let intent = Intent { work: Work::Adopted, ..intent };
@@ -109,7 +89,13 @@ impl Job {
             return failure.and("the lease may still become ready");
         };
         let cancel = (&Reference::new("Task", task), "CancelTask");
-        fate(task, (step, expiry), encoding.request(cx.request, cancel, Vec::new()), failure, cx)
+        fate::decide(
+            task,
+            (step, expiry),
+            encoding.request(cx.request, cancel, Vec::new()),
+            failure,
+            cx,
+        )
     }
 }
 
@@ -167,76 +153,5 @@ impl Report {
             "result" => self.result = value.reference(),
             _ => {}
         }
-    }
-}
-
-impl Own {
-    pub fn claim(step: StepKey, cx: &mut Context<'_>) {
-        cx.engine.set_note(step, Arc::new(Self::default()));
-    }
-
-    pub fn set_cancelable(step: StepKey, cancelable: bool, cx: &Context<'_>) {
-        if let Some(own) = cx.engine.note::<Self>(step) {
-            own.cancelable.store(cancelable, Relaxed);
-        }
-    }
-}
-
-/// Sends `cancel` once if a rule asks for that and the task allows it, and words the outcome.
-pub fn fate(
-    task: &str,
-    (step, expiry): (StepKey, &Expiry),
-    cancel: Option<Request>,
-    failure: Failure,
-    cx: &mut Context<'_>,
-) -> Failure {
-    // An outage ends this client's wait, but the task still has its time.
-    let wanted =
-        expiry.on_expiry == Some(OnExpiry::Cancel) && expiry.limit.extent != Extent::Silence;
-    let Some(own) = cx.engine.note::<Own>(step).filter(|_| wanted) else {
-        return failure.and(format!("task {task} may still be running"));
-    };
-    if !expiry.summary.action.is_some_and(actions::is_safe_to_cancel) {
-        return failure.and(format!("task {task} is not safe to cancel and may still be running"));
-    }
-    let Some(request) = cancel.filter(|_| own.cancelable.load(Relaxed)) else {
-        return failure.and(format!("task {task} is not cancelable and may still be running"));
-    };
-    if !own.cancelled.swap(true, Relaxed) {
-        let exchange = Box::new(Cancelling { task: task.into(), until: cx.now + CANCEL_PATIENCE });
-        cx.errands.push(Errand { request, exchange });
-    }
-    failure.and(format!("cancel requested for task {task}, which may still be running"))
-}
-
-impl Cancelling {
-    fn failed(&self, cause: Cause, why: impl std::fmt::Display) -> Next {
-        Next::Fail(Failure::new(cause, format!("could not cancel task {}: {why}", self.task)))
-    }
-}
-
-impl Exchange for Cancelling {
-    fn start(&mut self, _: &mut Context<'_>) -> Next {
-        Next::forward(Traffic::FurtherStep, Intake::Inspect)
-    }
-
-    fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
-        if reply.status().is_success() {
-            Next::Deliver
-        } else {
-            self.fault(Fault::status(reply.status()), cx)
-        }
-    }
-
-    fn fault(&mut self, fault: Fault, _: &mut Context<'_>) -> Next {
-        self.failed(Cause::Upstream(fault.kind), fault)
-    }
-
-    fn wake_at(&self, _: &Context<'_>) -> Option<Instant> {
-        Some(self.until)
-    }
-
-    fn timer(&mut self, _: &mut Context<'_>) -> Next {
-        self.failed(Cause::Silence, "the upstream did not answer")
     }
 }

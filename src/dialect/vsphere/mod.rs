@@ -5,6 +5,7 @@ mod blocking;
 mod change;
 mod customization;
 mod error;
+mod fate;
 mod guest;
 mod job;
 mod logins;

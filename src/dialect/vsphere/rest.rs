@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Vsphere;
 use super::actions::{self, *};
 use super::blocking::Blocking;
-use super::job::{self, Own};
+use super::fate::{self, Own};
 use super::upkeep::{Chore, Upkeep};
 use super::wire::{Reference, SEGMENT, on_behalf};
 use crate::dialect::mutation::{Change, Mutation, Tracked};
@@ -172,8 +172,7 @@ impl Probe for TaskPoll {
 
     fn adopt(&self, sighting: &Sighting, cx: &mut Context<'_>) -> Option<Wait> {
         let task = &self.task;
-        let resource = Resource::shared(&format!("task/{task}"), &format!("task {task}"));
-        let intent = Intent { work: Work::Adopted, ..actions::intent(OTHER, resource) };
+        let intent = Intent { work: Work::Adopted, ..actions::intent(OTHER, actions::task(task)) };
         (sighting.progress == Progress::Unfinished)
             .then(|| cx.engine.adopt(cx.visit, intent, Target::Task(task), cx.now))
     }
@@ -195,6 +194,6 @@ impl Probe for TaskPoll {
         let target = format!("{tasks}/{}?action=cancel", utf8_percent_encode(&self.task, SEGMENT));
         let cancel = http::Request::post(target).body(Bytes::new()).ok();
         let cancel = cancel.map(|cancel| on_behalf(cx.request, cancel));
-        job::fate(&self.task, (wait.step, expiry), cancel, failure, cx)
+        fate::decide(&self.task, (wait.step, expiry), cancel, failure, cx)
     }
 }
