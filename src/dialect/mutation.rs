@@ -15,8 +15,13 @@ pub struct Mutation {
 
 /// What one API knows about one kind of mutation.
 pub trait Change: Send + 'static {
-    /// The request to send instead, if the client's would get a reply that cannot be read.
-    fn rewrite(&self, _request: &Request) -> Option<Request> {
+    /// Asked before its step begins.
+    fn clearance(&self, _cx: &Context<'_>) -> Clearance {
+        Clearance::Send
+    }
+
+    /// The request to send in place of the client's, such as one whose reply can be read.
+    fn rewrite(&mut self, _mutation: &Mutation, _cx: &Context<'_>) -> Option<Request> {
         None
     }
 
@@ -34,12 +39,20 @@ pub trait Change: Send + 'static {
     }
 }
 
+pub enum Clearance {
+    Send,
+    /// Ask again then.
+    HoldUntil(Instant),
+    Refuse(Failure),
+}
+
 /// A mutation whose reply is read.
 pub struct Tracked<C> {
     change: C,
     /// The step that it begins. Without one, it is part of a step under way.
     intent: Option<Intent>,
     mutation: Mutation,
+    held_until: Option<Instant>,
 }
 
 impl Mutation {
@@ -48,7 +61,7 @@ impl Mutation {
     }
 
     /// Places it in an operation, and says how to send it.
-    pub fn begin(&mut self, intent: Intent, cx: &mut Context<'_>) -> Result<Forward, Failure> {
+    fn begin(&mut self, intent: Intent, cx: &mut Context<'_>) -> Result<Traffic, Failure> {
         let awaited = intent.work == Work::Awaited;
         let begun = cx
             .engine
@@ -62,8 +75,7 @@ impl Mutation {
             ));
         }
         *self = Self { begun: Some(begun), arrived: cx.now };
-        let traffic = if begun.further { Traffic::FurtherStep } else { Traffic::Mutation };
-        Ok(Forward { traffic, reply: Intake::Inspect, rewritten: None })
+        Ok(if begun.further { Traffic::FurtherStep } else { Traffic::Mutation })
     }
 
     /// Tells the engine what an accepted reply says.
@@ -151,18 +163,26 @@ impl Exchange for Mutation {
 
 impl<C: Change> Tracked<C> {
     pub fn boxed(change: C, intent: Option<Intent>, cx: &Context<'_>) -> Box<dyn Exchange> {
-        Box::new(Self { change, intent, mutation: Mutation::untracked(cx) })
+        Box::new(Self { change, intent, mutation: Mutation::untracked(cx), held_until: None })
     }
 }
 
 impl<C: Change> Exchange for Tracked<C> {
     fn start(&mut self, cx: &mut Context<'_>) -> Next {
+        match self.change.clearance(cx) {
+            Clearance::Send => self.held_until = None,
+            Clearance::HoldUntil(at) => {
+                self.held_until = Some(at);
+                return Next::Hold;
+            }
+            Clearance::Refuse(failure) => return Next::Fail(failure),
+        }
         let traffic = match self.intent.take().map(|intent| self.mutation.begin(intent, cx)) {
-            Some(Ok(forward)) => forward.traffic,
+            Some(Ok(traffic)) => traffic,
             Some(Err(refusal)) => return Next::Fail(refusal),
             None => Traffic::FurtherStep,
         };
-        let rewritten = self.change.rewrite(cx.request).map(Box::new);
+        let rewritten = self.change.rewrite(&self.mutation, cx).map(Box::new);
         Next::Forward(Forward { traffic, reply: Intake::Inspect, rewritten })
     }
 
@@ -181,10 +201,13 @@ impl<C: Change> Exchange for Tracked<C> {
 
     fn wake_at(&self, cx: &Context<'_>) -> Option<Instant> {
         let unlimited = self.mutation.is_unlimited(cx) && self.change.blocks(cx.request);
-        self.mutation.wake_at(cx).filter(|_| !unlimited)
+        self.held_until.or_else(|| self.mutation.wake_at(cx).filter(|_| !unlimited))
     }
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {
+        if self.held_until.is_some() {
+            return self.start(cx);
+        }
         let next = self.mutation.timer(cx);
         self.change.last_word(next, &self.mutation, cx)
     }

@@ -88,8 +88,8 @@ fn intent(address: &Address<'_>, name: &str, action: Action, request: &Request) 
 }
 
 impl Change for Write {
-    fn rewrite(&self, request: &Request) -> Option<Request> {
-        object::ask_for_json(request)
+    fn rewrite(&mut self, _: &Mutation, cx: &Context<'_>) -> Option<Request> {
+        object::ask_for_json(cx.request)
     }
 
     fn accepted(&mut self, mutation: &Mutation, reply: &Reply, cx: &mut Context<'_>) {

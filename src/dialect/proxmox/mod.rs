@@ -2,11 +2,13 @@
 
 mod auth;
 mod change;
+mod cut;
 mod error;
 mod force_off;
 mod params;
 mod repeat;
 mod route;
+mod step;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -20,7 +22,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Response;
 
-use self::change::Change;
 use self::repeat::Repeats;
 use self::route::{Path, Route};
 use self::stop::Stops;
@@ -36,7 +37,7 @@ pub static PROFILE: Profile = Profile {
     kind: "proxmox",
     build: || Arc::new(Proxmox::default()),
     flag: Some(variables::FLAG),
-    actions: route::ACTIONS,
+    actions: step::ACTIONS,
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: true,
@@ -82,7 +83,7 @@ impl Dialect for Proxmox {
             }
             Route::Read => poll::read(cx),
             Route::Stream => Box::new(Read::new(cx)),
-            Route::Change(plan) => Box::new(Change::new(self, plan, cx)),
+            Route::Change(plan) => change::exchange(self, plan, cx),
             Route::Command => Box::new(Mutation::untracked(cx)),
         }
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::auth;
-use super::route::Guest;
+use super::step::Guest;
 use crate::dialect::lapsing::Lapsing;
 use crate::dialect::{Context, Failure};
 use crate::engine::Digest;

@@ -7,18 +7,9 @@ use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use super::params;
+use super::step::*;
 use crate::dialect::Request;
-use crate::dialect::actions::actions;
-use crate::engine::{Action, Effect, Intent, Resource, Work};
-
-actions! {
-    CREATE = "create", RESTORE = "restore", CLONE = "clone", DESTROY = "destroy",
-    START = "start", STOP = "stop", SHUTDOWN = "shutdown", REBOOT = "reboot", RESET = "reset",
-    SUSPEND = "suspend", RESUME = "resume", HA = "ha", AGENT = "agent",
-    CONFIG = "config", RESIZE = "resize", MOVE = "move", MIGRATE = "migrate", TEMPLATE = "template",
-    SNAPSHOT = "snapshot", ROLLBACK = "rollback", DELETE_SNAPSHOT = "delete-snapshot",
-    UPLOAD = "upload", DOWNLOAD = "download", BACKUP = "backup", RELOAD = "reload", OTHER = "other",
-}
+use crate::engine::{Effect, Resource, Work};
 
 /// A path as pveproxy reads it: percent-decoded as a whole, and with empty segments ignored.
 pub struct Path<'r>(Cow<'r, str>);
@@ -38,33 +29,6 @@ pub enum Route<'p> {
     Change(Plan),
     /// A mutation that is no step: a login, a console ticket, a key press, a task's stop.
     Command,
-}
-
-/// A mutation that is a step.
-pub struct Plan {
-    pub intent: Intent,
-    pub guest: Option<Guest>,
-    pub goal: Option<Goal>,
-}
-
-/// What a client waits to see in `status/current` after a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Goal {
-    Running,
-    Stopped,
-    Unlocked,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Guest {
-    family: Family,
-    pub id: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    Qemu,
-    Lxc,
 }
 
 impl<'r> Path<'r> {
@@ -143,7 +107,7 @@ fn mutation(path: &[&str], request: &Request) -> Route<'static> {
             let restores = param("archive").is_some() || params::is_set(request, "restore");
             let guest = param("vmid").and_then(|id| Guest::parse(family, &id));
             return guest.map_or(Route::Command, |guest| {
-                guest.plan(if restores { RESTORE } else { CREATE })
+                Route::Change(guest.step(if restores { RESTORE } else { CREATE }))
             });
         }
         ["nodes", _, family @ ("qemu" | "lxc"), id, ref rest @ ..] => {
@@ -187,7 +151,7 @@ fn guest_mutation(guest: Guest, path: &[&str], request: &Request) -> Route<'stat
         ["clone"] => {
             // The task carries the source's id, but the operation is the new guest's.
             let new = params::get(request, "newid").and_then(|id| Guest::new(guest.family, &id));
-            return new.map_or(Route::Command, |new| new.plan(CLONE));
+            return new.map_or(Route::Command, |new| Route::Change(new.step(CLONE)));
         }
         ["status", verb] => [START, STOP, SHUTDOWN, REBOOT, RESET, SUSPEND, RESUME]
             .into_iter()
@@ -210,7 +174,7 @@ fn guest_mutation(guest: Guest, path: &[&str], request: &Request) -> Route<'stat
         ["snapshot", _] if method == Method::DELETE => DELETE_SNAPSHOT,
         _ => OTHER,
     };
-    guest.plan(action)
+    Route::Change(guest.step(action))
 }
 
 /// A request that the HA manager start or stop a guest.
@@ -235,70 +199,4 @@ fn ha_request(path: &[&str], request: &Request) -> Option<Plan> {
         _ => return None,
     }
     Some(plan)
-}
-
-pub fn node_resource(node: &str, area: &str) -> Resource {
-    Resource::shared(&format!("node/{node}/{area}"), &format!("node {node} ({area})"))
-}
-
-pub fn effect(action: Action) -> Effect {
-    match action {
-        CREATE | RESTORE | CLONE | UPLOAD | DOWNLOAD => Effect::Create,
-        CONFIG | RESIZE => Effect::Configure,
-        SHUTDOWN | STOP => Effect::PowerOff,
-        DESTROY => Effect::Delete,
-        _ => Effect::Modify,
-    }
-}
-
-fn intent(resource: Resource, action: Action) -> Intent {
-    let work = match action {
-        STOP | DESTROY | ROLLBACK | DELETE_SNAPSHOT => Work::CleanUp,
-        HA | OTHER => Work::Immediate,
-        AGENT => Work::Observed,
-        _ => Work::Awaited,
-    };
-    Intent { resource, action, effect: effect(action), work }
-}
-
-impl Guest {
-    pub fn new(family: Family, id: &str) -> Option<Self> {
-        Some(Self { family, id: id.parse().ok()? })
-    }
-
-    pub fn parse(family: &str, id: &str) -> Option<Self> {
-        match family {
-            "qemu" => Self::new(Family::Qemu, id),
-            "lxc" => Self::new(Family::Lxc, id),
-            _ => None,
-        }
-    }
-
-    /// Without the node, which a migration changes.
-    pub fn name(self) -> String {
-        match self.family {
-            Family::Qemu => format!("qemu/{}", self.id),
-            Family::Lxc => format!("lxc/{}", self.id),
-        }
-    }
-
-    pub fn resource(self) -> Resource {
-        let noun = if self.family == Family::Qemu { "VM" } else { "container" };
-        Resource::new(&self.name(), &format!("{noun} {}", self.id))
-    }
-
-    pub fn step(self, action: Action) -> Plan {
-        let goal = match action {
-            START | REBOOT => Some(Goal::Running),
-            STOP | SHUTDOWN => Some(Goal::Stopped),
-            CREATE | RESTORE | CLONE => Some(Goal::Unlocked),
-            CONFIG if self.family == Family::Lxc => Some(Goal::Unlocked),
-            _ => None,
-        };
-        Plan { intent: intent(self.resource(), action), guest: Some(self), goal }
-    }
-
-    fn plan(self, action: Action) -> Route<'static> {
-        Route::Change(self.step(action))
-    }
 }

@@ -9,7 +9,7 @@ use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::route::Guest;
+use super::step::Guest;
 use super::upid::{Stoppable, Upid};
 use crate::dialect::lapsing::Lapsing;
 use crate::dialect::{Context, Request, cancel};

@@ -1,7 +1,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::route::{ACTIONS, Path, Route};
+use super::route::{Path, Route};
+use super::step::ACTIONS;
 use super::upid::Upid;
 use super::{PROFILE, auth, params};
 use crate::dialect::testing::{Bench, reply, request};

@@ -1,6 +1,6 @@
 //! Task ids, and what is known about each type of task.
 
-use super::route::{self, Family, Guest};
+use super::step::{self, Family, Guest};
 use crate::engine::{Intent, Work};
 
 /// `UPID:<node>:<pid>:<pstart>:<start>:<type>:<id>:<user>:`
@@ -65,13 +65,13 @@ impl<'a> Upid<'a> {
                 _ => (None, other),
             },
         };
-        let verb = if verb == "delsnapshot" { route::DELETE_SNAPSHOT.0 } else { verb };
+        let verb = if verb == "delsnapshot" { step::DELETE_SNAPSHOT.0 } else { verb };
         let action =
-            route::ACTIONS.iter().copied().find(|action| action.0 == verb).unwrap_or(route::OTHER);
+            step::ACTIONS.iter().copied().find(|action| action.0 == verb).unwrap_or(step::OTHER);
         let resource = match family.and_then(|family| Guest::new(family, self.id)) {
             Some(guest) => guest.resource(),
-            None => route::node_resource(self.node, self.task_type),
+            None => step::node_resource(self.node, self.task_type),
         };
-        Some(Intent { resource, action, effect: route::effect(action), work: Work::Adopted })
+        Some(Intent { resource, action, effect: step::effect(action), work: Work::Adopted })
     }
 }

@@ -9,13 +9,14 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use super::Proxmox;
-use super::change::Note;
-use super::route::{AGENT, Goal, Guest, Path, Route, SHUTDOWN};
-use super::upid::{Stoppable, Upid};
+use super::cut::{Note, after_cut};
+use super::route::{Path, Route};
+use super::step::{AGENT, Goal, Guest};
+use super::upid::Upid;
 use crate::dialect::guest::is_usable;
 use crate::dialect::poll::{Poll, Probe, Read, Repeated, unclear};
 use crate::dialect::{Context, Exchange, Failure, Reply, Traffic};
-use crate::engine::{Digest, Expiry, Extent, Harm, OnExpiry, Progress, Sighting, Target, Wait};
+use crate::engine::{Digest, Expiry, Harm, Progress, Sighting, Target, Wait};
 
 /// Inside a JSON string the quotes would be escaped, so this can only be the field itself.
 static RUNNING: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(br#""status":"running""#));
@@ -198,55 +199,4 @@ fn has_no_address(reply: &Reply) -> bool {
         let mut addresses = json.data.result.iter().flat_map(|interface| &interface.addresses);
         !addresses.any(|address| is_usable(&address.ip))
     })
-}
-
-fn is_unstoppable(task: &str) -> bool {
-    Upid::parse(task).is_some_and(|upid| upid.stoppable() == Stoppable::Never)
-}
-
-fn after_cut(
-    proxmox: &Proxmox,
-    wait: Wait,
-    expiry: &Expiry,
-    mut failure: Failure,
-    cx: &mut Context<'_>,
-) -> Failure {
-    if cx.engine.note::<Note>(wait.step).is_none() && !expiry.repeat {
-        Note::recover(wait.step, expiry, cx);
-    }
-    let note = cx.engine.note::<Note>(wait.step);
-    let (guest, power_post) = note.map_or((None, None), |note| (note.guest, note.power_post));
-    let forced_off = note.is_some_and(|note| note.forced_off);
-    // An outage ends this client's wait, but the task still has its time.
-    let expired = expiry.limit.extent != Extent::Silence;
-    if let Some(task) = &expiry.task {
-        let stop = note.and_then(|note| note.stop.as_ref());
-        failure =
-            match stop.filter(|stop| expired && !forced_off && stop.is_wanted(expiry.on_expiry)) {
-                Some(stop) => {
-                    if let Some(request) = stop.take() {
-                        proxmox.stops.send(request, wait.step, guest, cx);
-                    }
-                    failure.and(format!("stop requested for task {task}"))
-                }
-                None if forced_off => {
-                    failure.and(format!("task {task} was left to power the guest off"))
-                }
-                None if expired
-                    && expiry.on_expiry == Some(OnExpiry::Cancel)
-                    && is_unstoppable(task) =>
-                {
-                    failure.and(format!("task {task} is not safe to stop and may still be running"))
-                }
-                None => failure.and(format!("task {task} may still be running")),
-            };
-    }
-    if expired && !forced_off && expiry.summary.action == Some(SHUTDOWN) {
-        failure = failure
-            .and("for a guest that never shuts down, use on_expiry: force_off with forceStop=1");
-    }
-    if let Some(post) = power_post.filter(|_| !expiry.repeat) {
-        proxmox.repeats.remember(post, &failure, cx.now);
-    }
-    failure
 }

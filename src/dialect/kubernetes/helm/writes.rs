@@ -157,8 +157,8 @@ impl Change for RecordWrite {
 }
 
 impl Change for ObjectWrite {
-    fn rewrite(&self, request: &Request) -> Option<Request> {
-        object::ask_for_json(request)
+    fn rewrite(&mut self, _: &Mutation, cx: &Context<'_>) -> Option<Request> {
+        object::ask_for_json(cx.request)
     }
 
     fn accepted(&mut self, _: &Mutation, reply: &Reply, cx: &mut Context<'_>) {
