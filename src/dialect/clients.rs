@@ -1,6 +1,8 @@
 //! How an API's clients read their environment, so that `run` can find the upstream there and put
 //! the proxy in its place.
 
+use super::{Endpoint, Variable};
+
 pub struct Clients {
     /// What to call an upstream that no config has named.
     pub upstream: &'static str,
@@ -75,6 +77,19 @@ impl Client {
     /// One with no settings but its address.
     pub const fn new(variable: &'static str, form: Form) -> Self {
         Self { variable, form, ca_files: &[], check: Check::Always, obstacles: &[] }
+    }
+}
+
+impl Variable {
+    pub fn new(name: &'static str, value: impl ToString, clients: &'static str) -> Self {
+        Self { name, value: value.to_string(), clients }
+    }
+}
+
+impl Endpoint<'_> {
+    /// Names the proxy's CA, if the listener uses it.
+    pub fn ca_variable(&self, name: &'static str, clients: &'static str) -> Option<Variable> {
+        self.ca_file.map(|file| Variable::new(name, file.display(), clients))
     }
 }
 

@@ -84,8 +84,7 @@ impl Dialect for Ec2 {
     }
 
     fn trust_variables(&self, bundle: &Path) -> Vec<Variable> {
-        let value = bundle.to_string_lossy().into();
-        vec![Variable { name: "AWS_CA_BUNDLE", value, clients: "AWS's SDKs" }]
+        vec![Variable::new("AWS_CA_BUNDLE", bundle.display(), "AWS's SDKs")]
     }
 }
 

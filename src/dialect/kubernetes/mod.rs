@@ -143,22 +143,6 @@ impl Dialect for Kubernetes {
     }
 
     fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {
-        let variable = |name, value, clients| Variable { name, value, clients };
-        if let Some(file) = endpoint.client_file.map(|file| file.display().to_string()) {
-            return vec![
-                variable("KUBECONFIG", file.clone(), "kubectl, Helm, Harvester, Python"),
-                variable("KUBE_CONFIG_PATH", file, "Terraform"),
-            ];
-        }
-        let mut variables = vec![
-            variable("KUBE_HOST", endpoint.url.to_owned(), "Terraform"),
-            variable("HELM_KUBEAPISERVER", endpoint.url.to_owned(), "Helm"),
-        ];
-        variables.extend(
-            endpoint
-                .ca_file
-                .map(|ca| variable("HELM_KUBECAFILE", ca.display().to_string(), "Helm")),
-        );
-        variables
+        variables::pointing_at(endpoint)
     }
 }

@@ -1,6 +1,7 @@
 //! Where Kubernetes clients look for their cluster.
 
 use crate::dialect::clients::{Check, Choice, Client, Clients, Files, Form};
+use crate::dialect::{Endpoint, Variable};
 
 /// Each of these replaces a part of the kubeconfig that the proxy needs to be its own.
 const TERRAFORM_OVERRIDES: &[&str] = &[
@@ -31,6 +32,21 @@ pub static CLIENTS: Clients = Clients {
         terraform("KUBE_CONFIG_PATHS", Files::List),
     ],
 };
+
+pub fn pointing_at(endpoint: &Endpoint<'_>) -> Vec<Variable> {
+    if let Some(file) = endpoint.client_file {
+        return vec![
+            Variable::new("KUBECONFIG", file.display(), "kubectl, Helm, Harvester, Python"),
+            Variable::new("KUBE_CONFIG_PATH", file.display(), "Terraform"),
+        ];
+    }
+    let mut variables = vec![
+        Variable::new("KUBE_HOST", endpoint.url, "Terraform"),
+        Variable::new("HELM_KUBEAPISERVER", endpoint.url, "Helm"),
+    ];
+    variables.extend(endpoint.ca_variable("HELM_KUBECAFILE", "Helm"));
+    variables
+}
 
 const fn terraform(variable: &'static str, files: Files) -> Client {
     Client {

@@ -97,21 +97,7 @@ impl Dialect for Proxmox {
     }
 
     fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {
-        let variable = |name, value, clients| Variable { name, value, clients };
-        let api = format!("{}{}", endpoint.url, PROFILE.api_root);
-        let mut variables = vec![
-            variable("PROXMOX_VE_ENDPOINT", format!("{}/", endpoint.url), "bpg, Pulumi"),
-            variable("PM_API_URL", api.clone(), "Telmate"),
-            variable("PROXMOX_URL", api, "Packer"),
-            variable("PROXMOX_HOST", endpoint.host.to_owned(), "Ansible"),
-            variable("PROXMOX_PORT", endpoint.port.to_string(), "Ansible"),
-        ];
-        variables.extend(
-            endpoint
-                .ca_file
-                .map(|ca| variable("PROXMOX_CA_PATH", ca.display().to_string(), "Ansible")),
-        );
-        variables
+        variables::pointing_at(endpoint)
     }
 }
 

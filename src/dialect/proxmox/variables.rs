@@ -1,6 +1,8 @@
 //! Where Proxmox's clients look for it.
 
+use super::PROFILE;
 use crate::dialect::clients::{Check, Client, Clients, Flag, Form, Takes};
+use crate::dialect::{Endpoint, Variable};
 
 pub const FLAG: Flag = Flag {
     help: "The Proxmox VE API, such as https://pve.example.com:8006",
@@ -30,3 +32,16 @@ pub static CLIENTS: Clients = Clients {
         },
     ],
 };
+
+pub fn pointing_at(endpoint: &Endpoint<'_>) -> Vec<Variable> {
+    let api = format!("{}{}", endpoint.url, PROFILE.api_root);
+    let mut variables = vec![
+        Variable::new("PROXMOX_VE_ENDPOINT", format!("{}/", endpoint.url), "bpg, Pulumi"),
+        Variable::new("PM_API_URL", &api, "Telmate"),
+        Variable::new("PROXMOX_URL", api, "Packer"),
+        Variable::new("PROXMOX_HOST", endpoint.host, "Ansible"),
+        Variable::new("PROXMOX_PORT", endpoint.port, "Ansible"),
+    ];
+    variables.extend(endpoint.ca_variable("PROXMOX_CA_PATH", "Ansible"));
+    variables
+}

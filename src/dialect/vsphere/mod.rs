@@ -176,17 +176,7 @@ impl Dialect for Vsphere {
     }
 
     fn variables(&self, endpoint: &Endpoint<'_>) -> Vec<Variable> {
-        let variable = |name, value, clients| Variable { name, value, clients };
-        let authority = endpoint.url.split_once("://").map_or(endpoint.url, |(_, rest)| rest);
-        let mut variables = vec![
-            variable("VSPHERE_SERVER", authority.to_owned(), "Terraform, Pulumi"),
-            variable("GOVC_URL", format!("{}{}", endpoint.url, PROFILE.api_root), "govc"),
-            variable("VMWARE_HOST", endpoint.host.to_owned(), "Ansible"),
-            variable("VMWARE_PORT", endpoint.port.to_string(), "Ansible"),
-        ];
-        let ca_file = endpoint.ca_file.map(|ca| ca.display().to_string());
-        variables.extend(ca_file.map(|ca| variable("GOVC_TLS_CA_CERTS", ca, "govc")));
-        variables
+        variables::pointing_at(endpoint)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Where vSphere's clients look for it.
 
+use super::PROFILE;
 use crate::dialect::clients::{Check, Client, Clients, Flag, Form, Takes};
+use crate::dialect::{Endpoint, Variable};
 
 pub const FLAG: Flag = Flag {
     help: "The vCenter or ESXi API, such as https://vcenter.example.com",
@@ -30,3 +32,15 @@ pub static CLIENTS: Clients = Clients {
         },
     ],
 };
+
+pub fn pointing_at(endpoint: &Endpoint<'_>) -> Vec<Variable> {
+    let authority = endpoint.url.split_once("://").map_or(endpoint.url, |(_, rest)| rest);
+    let mut variables = vec![
+        Variable::new("VSPHERE_SERVER", authority, "Terraform, Pulumi"),
+        Variable::new("GOVC_URL", format!("{}{}", endpoint.url, PROFILE.api_root), "govc"),
+        Variable::new("VMWARE_HOST", endpoint.host, "Ansible"),
+        Variable::new("VMWARE_PORT", endpoint.port, "Ansible"),
+    ];
+    variables.extend(endpoint.ca_variable("GOVC_TLS_CA_CERTS", "govc"));
+    variables
+}
