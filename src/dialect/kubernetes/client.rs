@@ -20,6 +20,7 @@ pub enum Client {
     KubectlDelete,
     KubectlWait,
     KubectlRolloutStatus,
+    KubectlRolloutUndo,
     Helm,
     /// Terraform's `kubernetes_manifest`. The provider's other resources send `HashiCorp/1.0`.
     Manifest,
@@ -36,6 +37,7 @@ impl Client {
             (Some("kubectl delete"), _) => Self::KubectlDelete,
             (Some("kubectl wait"), _) => Self::KubectlWait,
             (Some("kubectl rollout status"), _) => Self::KubectlRolloutStatus,
+            (Some("kubectl rollout undo"), _) => Self::KubectlRolloutUndo,
             (_, agent) if agent.starts_with("Helm/") => Self::Helm,
             (_, agent) if agent.starts_with("terraform-provider-kubernetes") => Self::Manifest,
             _ => Self::Other,
@@ -70,7 +72,7 @@ pub fn credentials(request: &Request) -> Option<Credentials<'_>> {
 }
 
 /// Such as `kubectl rollout undo`, without its flags.
-pub fn command(request: &Request) -> Option<&str> {
+fn command(request: &Request) -> Option<&str> {
     session(request).map(|_| request.header(&COMMAND))
 }
 

@@ -31,8 +31,17 @@ enum Encoding {
 #[derive(Deserialize)]
 pub struct Event {
     #[serde(rename = "type")]
-    change: String,
+    change: Change,
     pub object: Object,
+}
+
+/// The types of event that are about an object. A bookmark and an error are not.
+#[derive(Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "UPPERCASE")]
+enum Change {
+    Added,
+    Modified,
+    Deleted,
 }
 
 impl Events {
@@ -103,18 +112,18 @@ impl Events {
     fn parse(&self, bytes: &[u8]) -> Option<Event> {
         let event = match self.encoding {
             Encoding::Protobuf => {
-                protobuf::event(bytes.get(4..)?).map(|(change, object)| Event { change, object })?
+                let (change, object) = protobuf::event(bytes.get(4..)?)?;
+                Event { change: serde_json::from_value(change.into()).ok()?, object }
             }
             Encoding::Json | Encoding::Unknown => serde_json::from_slice(bytes).ok()?,
         };
-        let changes = matches!(&*event.change, "ADDED" | "MODIFIED" | "DELETED");
-        (changes && !event.object.metadata.name.is_empty()).then_some(event)
+        (!event.object.metadata.name.is_empty()).then_some(event)
     }
 }
 
 impl From<Event> for Seen {
     fn from(event: Event) -> Self {
-        if event.change == "DELETED" {
+        if event.change == Change::Deleted {
             Self::Missing
         } else {
             Self::Present(Box::new(event.object))

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::object::{Object, items};
-use crate::engine::{Progress, Sighting, Work};
+use crate::engine::{Digest, Progress, Sighting, Work};
 
 pub struct Row {
     group: &'static str,
@@ -210,10 +210,9 @@ fn instance(object: &Object) -> Sighting {
         "Running" if addressed => done(),
         // Harvester's provider waits on only under `wait_for_lease`. The status churns, so the
         // version would never show the same answer twice.
-        "Running" => Sighting::new(
-            Progress::Perhaps(crate::engine::Digest::PUBLIC),
-            "phase Running, no IP address",
-        ),
+        "Running" => {
+            Sighting::new(Progress::Perhaps(Digest::PUBLIC), "phase Running, no IP address")
+        }
         // A VM replaces an instance that has failed, so that is not final either.
         _ => by_phase(object, &[], &[]),
     }

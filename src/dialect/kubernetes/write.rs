@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::address::Address;
-use super::client::{self, Client};
+use super::client::Client;
 use super::goal::{Aim, Goal};
 use super::kinds::Ending;
 use super::machine::{Machine, Power, Replaces};
@@ -75,7 +75,7 @@ fn intent(address: &Address<'_>, name: &str, action: Action, request: &Request) 
     let mentions = |word: &str| memchr::memmem::find(request.bytes(), word.as_bytes()).is_some();
     let work = match (action, address.row().ending) {
         (DELETE | STOP, _) => Work::CleanUp,
-        _ if client::command(request) == Some("kubectl rollout undo") => Work::CleanUp,
+        _ if Client::of(request) == Client::KubectlRolloutUndo => Work::CleanUp,
         // Harvester's provider annotates a VM in order to delete it.
         (UPDATE, Ending::Machine) => Work::Immediate,
         // Taking a finalizer off is how a stuck delete is ended.
