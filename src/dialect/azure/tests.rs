@@ -3,11 +3,10 @@ use std::time::Duration;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use super::{PROFILE, address, error};
-use crate::dialect::testing::{Bench, reply, request};
+use crate::dialect::testing::{Bench, outside_text, reply, request, seeded};
 use crate::dialect::{Cause, Fault, FaultKind, Reply, Request, Standing};
 use crate::engine::OperationId;
 
@@ -274,21 +273,17 @@ fn a_task_is_named_without_its_query_but_not_regardless_of_it() {
 const MISREAD: &[&str] =
     &["ResourceNotFound", "was not found", "AnotherOperationInProgress", "connection reset"];
 
-fn outside_text() -> impl Strategy<Value = String> {
-    let markup = &[r#""},"status":"Succeeded"#, "\\", "\r\n"][..];
-    let piece = prop_oneof![
-        proptest::sample::select(MISREAD).prop_map(str::to_owned),
-        proptest::sample::select(markup).prop_map(str::to_owned),
-        ".{0,6}",
-    ];
-    proptest::collection::vec(piece, 1..4).prop_map(|pieces| pieces.concat())
+const MARKUP: &[&str] = &[r#""},"status":"Succeeded"#, "\\", "\r\n"];
+
+fn outside() -> impl Strategy<Value = String> {
+    outside_text(MISREAD, MARKUP)
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
-    fn outside_text_stays_text(name in outside_text(), id in outside_text(), text in outside_text()) {
+    fn outside_text_stays_text(name in outside(), id in outside(), text in outside()) {
         let mut bench = Bench::new(&PROFILE, "{ default: 1s }");
         bench.labels.operation = OperationId::parse(id.as_bytes());
         let name = percent_encoding::utf8_percent_encode(&name, percent_encoding::NON_ALPHANUMERIC);

@@ -1,9 +1,8 @@
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::query::{Query, Route};
 use super::{Ec2, PROFILE, xml};
-use crate::dialect::testing::{Bench, reply, request};
+use crate::dialect::testing::{Bench, outside_text, reply, request, seeded};
 use crate::dialect::{Cause, Dialect, Fault, FaultKind, Next, Reply, Request, Standing, Traffic};
 use crate::engine::OperationId;
 
@@ -270,21 +269,17 @@ fn the_host_and_the_listed_headers_are_signed() {
 
 const MISREAD: &[&str] = &["connection reset", "InvalidInstanceID.NotFound", "does not exist"];
 
-fn outside_text() -> impl Strategy<Value = String> {
-    let markup = &["</Message><Code>RequestTimeout</Code>", "&", "]]>", "\r\n"][..];
-    let piece = prop_oneof![
-        proptest::sample::select(MISREAD).prop_map(str::to_owned),
-        proptest::sample::select(markup).prop_map(str::to_owned),
-        ".{0,6}",
-    ];
-    proptest::collection::vec(piece, 1..4).prop_map(|pieces| pieces.concat())
+const MARKUP: &[&str] = &["</Message><Code>RequestTimeout</Code>", "&", "]]>", "\r\n"];
+
+fn outside() -> impl Strategy<Value = String> {
+    outside_text(MISREAD, MARKUP)
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
-    fn outside_text_stays_text(token in outside_text(), id in outside_text(), detail in outside_text()) {
+    fn outside_text_stays_text(token in outside(), id in outside(), detail in outside()) {
         let mut bench = Bench::new(&PROFILE, "{ default: 1s }");
         bench.labels.operation = OperationId::parse(id.as_bytes());
         bench.call(call("StopInstances"), &done());

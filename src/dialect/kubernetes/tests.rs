@@ -2,14 +2,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::address::{Address, Form};
 use super::events::Events;
 use super::object::Object;
 use super::{PROFILE, client, kinds, protobuf, status};
-use crate::dialect::testing::{Bench, Open, reply, request};
+use crate::dialect::testing::{Bench, Open, reply, request, seeded};
 use crate::dialect::{Cause, Failure, Next, Reply, Request};
 use crate::engine::{OperationId, Progress};
 
@@ -532,7 +531,7 @@ fn every_action_is_in_the_docs() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn a_watch_is_passed_on_whole_and_only_between_events(sizes in prop::collection::vec(1..200usize, 1..20), binary: bool) {

@@ -1,11 +1,10 @@
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::route::{Path, Route};
 use super::step::ACTIONS;
 use super::upid::Upid;
 use super::{PROFILE, auth, params};
-use crate::dialect::testing::{Bench, reply, request};
+use crate::dialect::testing::{Bench, outside_text, reply, request, seeded};
 use crate::dialect::{Failure, Fault, FaultKind, Next, Reply, Request};
 use crate::engine::OperationId;
 
@@ -299,7 +298,7 @@ fn a_upid_must_match_the_whole_grammar() {
 }
 
 /// Listed apart from the dialect's own table, from the clients' sources.
-const MISREAD: [&str; 19] = [
+const MISREAD: &[&str] = &[
     "does not exist",
     "no such resource",
     "no such ha",
@@ -321,25 +320,17 @@ const MISREAD: [&str; 19] = [
     "failed to authenticate",
 ];
 
-fn outside_text() -> impl Strategy<Value = String> {
-    let whole = proptest::sample::select(&MISREAD[..]);
-    let piece = prop_oneof![
-        3 => whole.clone().prop_map(str::to_owned),
-        1 => whole.clone().prop_map(|phrase| phrase.replace(' ', "\n")),
-        2 => (whole, any::<proptest::sample::Index>(), any::<bool>()).prop_map(|(phrase, at, head)| {
-            let halves = phrase.split_at(at.index(phrase.len()));
-            if head { halves.0 } else { halves.1 }.to_owned()
-        }),
-        1 => any::<String>(),
-    ];
-    proptest::collection::vec(piece, 1..4).prop_map(|pieces| pieces.concat())
+const MARKUP: &[&str] = &[r#"","data":null"#, "\\", "\r\n"];
+
+fn outside() -> impl Strategy<Value = String> {
+    outside_text(MISREAD, MARKUP)
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(599), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(500))]
 
     #[test]
-    fn no_error_reads_as_gone_done_or_try_again(id in outside_text(), os_error in outside_text(), name in outside_text()) {
+    fn no_error_reads_as_gone_done_or_try_again(id in outside(), os_error in outside(), name in outside()) {
         let mut bench = Bench::new(&PROFILE, "{ default: 1s }");
         bench.labels.operation = OperationId::parse(id.as_bytes());
         let name = percent_encoding::utf8_percent_encode(&name, percent_encoding::NON_ALPHANUMERIC);

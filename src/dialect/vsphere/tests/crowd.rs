@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::Config;
 
-use super::errors::seeded;
 use super::*;
+use crate::dialect::testing::seeded;
 
 /// In seconds, which is also the model's tick.
 const BUDGET: u64 = 20;
@@ -98,7 +97,7 @@ fn tick(lab: &mut Lab, clients: &mut [Client], now: u64) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 60, ..seeded() })]
+    #![proptest_config(seeded(60))]
 
     #[test]
     fn nobody_is_cut_early_or_with_a_finished_task_and_nobody_waits_for_ever(

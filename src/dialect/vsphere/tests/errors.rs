@@ -1,18 +1,18 @@
 //! What clients can make of the proxy's errors, whatever outside text is in them.
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use quick_xml::escape::escape;
 use serde_json::Value;
 
 use super::*;
+use crate::dialect::testing::{outside_text, seeded};
 use crate::dialect::vsphere::error;
 use crate::dialect::vsphere::wire::{Document, Encoding};
 use crate::dialect::{Cause, Fault, FaultKind};
 use crate::engine::OperationId;
 
 /// What the Terraform provider searches errors for.
-const MISREAD: [&str; 7] = [
+const MISREAD: &[&str] = &[
     "404 Not Found",
     "Profile not found",
     "The object or item referred to could not be found",
@@ -21,37 +21,21 @@ const MISREAD: [&str; 7] = [
     "snapshot \"",
     "is not connectable",
 ];
-const MARKUP: [&str; 5] =
-    ["</faultstring>", "<ManagedObjectNotFoundFault/>", "]]>", "&e;", r#"","_typeName":"x\"#];
+const MARKUP: &[&str] =
+    &["</faultstring>", "<ManagedObjectNotFoundFault/>", "]]>", "&e;", r#"","_typeName":"x\"#];
 
-pub fn seeded() -> Config {
-    Config {
-        cases: 400,
-        rng_seed: RngSeed::Fixed(25),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}
-
-fn outside_text() -> impl Strategy<Value = String> {
-    let phrase = proptest::sample::select(&MISREAD[..]);
-    let piece = prop_oneof![
-        3 => phrase.clone().prop_map(str::to_owned),
-        1 => phrase.prop_map(|phrase| phrase.replace(' ', "\n")),
-        2 => proptest::sample::select(&MARKUP[..]).prop_map(str::to_owned),
-        1 => any::<String>(),
-    ];
-    proptest::collection::vec(piece, 1..4).prop_map(|pieces| pieces.concat())
+fn outside() -> impl Strategy<Value = String> {
+    outside_text(MISREAD, MARKUP)
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(seeded(400))]
 
     #[test]
     fn no_error_reads_as_gone_and_outside_text_stays_text(
-        id in outside_text(),
-        name in outside_text(),
-        os_error in outside_text(),
+        id in outside(),
+        name in outside(),
+        os_error in outside(),
     ) {
         let mut lab = Lab::new("default: 1s");
         lab.labels.operation = OperationId::parse(id.as_bytes());

@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 
-use super::errors::seeded;
 use super::*;
+use crate::dialect::testing::seeded;
 use crate::dialect::vsphere::wire::{Call, Document, Encoding};
 
 fn call(body: &str) -> Option<(String, String, String)> {
@@ -41,7 +41,7 @@ fn depth_costs_no_stack_and_size_has_a_limit() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(seeded(400))]
 
     #[test]
     fn a_damaged_update_is_delivered_as_it_is(
