@@ -185,6 +185,18 @@ fn in_a_spent_named_operation_a_watch_is_cut_but_reads_and_keep_alives_pass() {
 }
 
 #[test]
+fn a_watch_after_a_clean_up_in_a_spent_named_operation_has_the_clean_ups_budget() {
+    let mut lab = Lab::new("default: 1m");
+    lab.labels.operation = OperationId::parse(b"job");
+    lab.filter(SHARED, ("HostSystem", "host-1"), &["recentTask"]);
+    lab.sleep(70);
+    lab.start("Destroy_Task", "vm-1", "", "task-1");
+    let open = lab.wait(SHARED);
+    assert_says(&lab.end(open, |_| None), &["exceeded its 1m budget"]);
+    assert_eq!(lab.seconds(), 130.0);
+}
+
+#[test]
 fn a_shutdown_is_sent_in_a_spent_run() {
     let mut lab = Lab::new("default: 1h");
     (lab.labels.run, lab.labels.run_budget) =

@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use super::tell::{LEFT_BEHIND, missed_at};
 use super::{Content, LongPoll, Scene, Upstream};
-use crate::dialect::vsphere::HEAL;
 use crate::dialect::vsphere::state::{Collector, Stage, Subject, Watch};
+use crate::dialect::vsphere::{HEAL, actions};
 use crate::dialect::{Context, Failure, Fault, Next};
-use crate::engine::{Extent, Harm, JOIN_WINDOW, Limit, OVERDUE, Progress, Sighting, Verdict, Wait};
+use crate::engine::{
+    Action, Extent, Harm, JOIN_WINDOW, Limit, OVERDUE, Progress, Sighting, Target, Verdict, Wait,
+};
 
 /// A watch that this wait may be for, with its step.
 struct Timed {
@@ -119,10 +121,22 @@ impl LongPoll {
         if has_news || owes || !scene.collector.watches.iter().all(is_lasting) {
             return None;
         }
+        let limit =
+            if limit.is_spent(cx.now) { self.clean_up_limit(cx).unwrap_or(limit) } else { limit };
         if !limit.is_spent(cx.now) {
             self.wake_by(limit.deadline);
+            return None;
         }
         Some(Next::Fail(Failure::cut(&cx.engine.cut_named(cx.visit, cx.now)?, cx.request, None)))
+    }
+
+    /// The fresh budget of a clean-up in the named operation, which a step gets by being joined.
+    fn clean_up_limit(&self, cx: &mut Context<'_>) -> Option<Limit> {
+        let topic = hex::encode(self.collector.to_bytes());
+        let intent = actions::intent(Action::POLL, actions::resource(&self.call.this, cx));
+        cx.engine.adopt(cx.visit, intent, Target::Topic(&topic), cx.now);
+        let wait = cx.engine.join(cx.visit, Target::Topic(&topic))?;
+        cx.engine.limit(wait.step, cx.now).filter(|limit| limit.extent == Extent::CleanUp)
     }
 
     /// A wait whose request is lost goes on by look-ups, if they can show all that it waits for.
