@@ -48,6 +48,15 @@ impl Headers {
     }
 }
 
+/// A request's method, target and headers.
+pub fn parse_request(head: &[u8]) -> io::Result<(String, String, Headers)> {
+    let mut lines = [httparse::EMPTY_HEADER; 64];
+    let mut parsed = httparse::Request::new(&mut lines);
+    parsed.parse(head).map_err(io::Error::other)?;
+    let (method, target) = parsed.method.zip(parsed.path).unwrap_or_default();
+    Ok((method.to_owned(), target.to_owned(), Headers::parsed(parsed.headers)))
+}
+
 /// A stream and the bytes that were read ahead from it.
 pub struct Wire<S> {
     pub stream: S,

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::apis::{Call, deployment, job_of};
 use super::{Fault, Jobs};
 use crate::support::check::millis;
-use crate::support::wire::{Headers, Wire};
+use crate::support::wire::{Wire, parse_request};
 
 const STALL: Duration = millis(400);
 const UNAVAILABLE: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n";
@@ -75,13 +75,8 @@ impl Connection {
 
     /// The request's first line and its body.
     async fn read(&mut self) -> io::Result<String> {
-        let head = self.wire.read_head().await?;
-        let mut lines = [httparse::EMPTY_HEADER; 64];
-        let mut parsed = httparse::Request::new(&mut lines);
-        parsed.parse(&head).map_err(io::Error::other)?;
-        let length = Headers::parsed(parsed.headers).content_length().unwrap_or(0);
-        let body = self.wire.read_exactly(length).await?;
-        let (method, target) = parsed.method.zip(parsed.path).unwrap_or_default();
+        let (method, target, headers) = parse_request(&self.wire.read_head().await?)?;
+        let body = self.wire.read_exactly(headers.content_length().unwrap_or(0)).await?;
         Ok(format!("{method} {target} {}", String::from_utf8_lossy(&body)))
     }
 

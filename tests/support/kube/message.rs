@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use crate::support::wire::{Headers, Wire};
+use crate::support::wire::{Headers, Wire, parse_request};
 
 pub type Connection = Wire<TlsStream<TcpStream>>;
 
@@ -72,19 +72,15 @@ pub struct Request {
 
 impl Request {
     pub async fn read(connection: &mut Connection) -> io::Result<Self> {
-        let head = connection.read_head().await?;
-        let mut lines = [httparse::EMPTY_HEADER; 64];
-        let mut parsed = httparse::Request::new(&mut lines);
-        parsed.parse(&head).map_err(io::Error::other)?;
-        let headers = Headers::parsed(parsed.headers);
+        let (method, target, headers) = parse_request(&connection.read_head().await?)?;
         let body = match headers.get("Transfer-Encoding") {
             Some(_) => connection.read_chunked().await?,
             None => connection.read_exactly(headers.content_length().unwrap_or(0)).await?,
         };
         Ok(Self {
             at: Instant::now(),
-            method: parsed.method.unwrap_or_default().to_owned(),
-            target: parsed.path.unwrap_or_default().to_owned(),
+            method,
+            target,
             headers,
             body,
             certified: connection.stream.get_ref().1.peer_certificates().is_some(),

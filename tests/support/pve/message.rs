@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use crate::support::wire::Headers;
+use crate::support::wire::{Headers, parse_request};
 
 const COMPRESS_ABOVE: usize = 1024;
 
@@ -23,16 +23,8 @@ pub struct Request {
 
 impl Request {
     pub fn parse(head: &[u8]) -> io::Result<Self> {
-        let mut lines = [httparse::EMPTY_HEADER; 64];
-        let mut parsed = httparse::Request::new(&mut lines);
-        parsed.parse(head).map_err(io::Error::other)?;
-        Ok(Self {
-            at: Instant::now(),
-            method: parsed.method.unwrap_or_default().to_owned(),
-            target: parsed.path.unwrap_or_default().to_owned(),
-            headers: Headers::parsed(parsed.headers),
-            body: Vec::new(),
-        })
+        let (method, target, headers) = parse_request(head)?;
+        Ok(Self { at: Instant::now(), method, target, headers, body: Vec::new() })
     }
 
     /// The whole path is decoded before it is split, so `%21` and `!` name the same task.
