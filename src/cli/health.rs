@@ -20,7 +20,7 @@ pub struct Health {
     #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The proxy's admin port, if the config does not name it [default: 127.0.0.1:9780].
+    /// The proxy's admin port, in place of the config's [default: 127.0.0.1:9780].
     #[arg(long, env = "DEADLINED_ADMIN", value_name = "IP:PORT")]
     admin: Option<Admin>,
 

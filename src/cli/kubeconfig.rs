@@ -20,7 +20,7 @@ pub struct Kubeconfig {
     #[arg(long, env = "DEADLINED_CONFIG", value_name = "FILE")]
     config: PathBuf,
 
-    /// The proxy's state directory, if the config does not name it.
+    /// The proxy's state directory, in place of the config's.
     #[arg(long, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 

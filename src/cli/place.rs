@@ -14,7 +14,7 @@ pub struct Place {
     #[arg(long, global = true, env = "DEADLINED_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The proxy's state directory, if the config does not name it.
+    /// The proxy's state directory, in place of the config's.
     #[arg(long, global = true, env = "DEADLINED_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 }

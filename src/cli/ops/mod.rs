@@ -24,11 +24,11 @@ pub struct Ops {
     #[command(flatten)]
     place: Place,
 
-    /// The proxy's admin port, if the config does not name it [default: 127.0.0.1:9780].
+    /// The proxy's admin port, in place of the config's [default: 127.0.0.1:9780].
     #[arg(long, global = true, env = "DEADLINED_ADMIN", value_name = "IP:PORT")]
     admin: Option<Admin>,
 
-    /// Also list the operations that have ended, and what cuts have left running.
+    /// Also list the operations that have ended, and what they have left running.
     #[arg(long)]
     all: bool,
 

@@ -46,9 +46,9 @@ pub fn listing(Listing { total, operations }: &Listing) -> String {
     });
     match columns(orphans) {
         none if none.is_empty() => text,
-        orphans => format!(
-            "{text}\nLeft running upstream by a cut, as far as the proxy has seen:\n{orphans}"
-        ),
+        orphans => {
+            format!("{text}\nLeft running upstream, as far as the proxy has seen:\n{orphans}")
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Run {
     #[arg(long, value_parser = parse_duration, default_value = "1m", value_name = "DURATION")]
     kill_after: Duration,
 
-    /// Fail if anything was cut, or if an upstream got no request, even if the command succeeds.
+    /// Fail if anything was cut, or if an upstream got no request or was not enforced, even if the command succeeds.
     #[arg(long)]
     pub(super) strict: bool,
 
