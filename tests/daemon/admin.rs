@@ -174,8 +174,13 @@ async fn readiness_follows_the_upstream_and_health_does_not() {
     let rig = Rig::start("default: 10m").await;
     let admin = rig.proxy.admin();
     rig.farm.stop().await;
-    eventually("it is not ready", async || admin.get("/readyz").await.status == 503).await;
-    assert_says(&admin.get("/readyz").await.text(), &["proxmox", "refused"]);
+    // Each upstream keeps its last probe for a while, and one at start may have been in time.
+    eventually("it names the upstream", async || {
+        let reply = admin.get("/readyz").await;
+        let is_named = |line: &str| line.starts_with("proxmox") && line.contains("refused");
+        reply.status == 503 && reply.text().lines().any(is_named)
+    })
+    .await;
     assert_eq!(admin.get("/healthz").await.status, 200);
     rig.farm.restart(millis(0)).await;
     eventually("it is ready", async || admin.get("/readyz").await.status == 200).await;
