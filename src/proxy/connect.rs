@@ -14,13 +14,10 @@ use rustls::pki_types::ServerName;
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::AbortHandle;
-use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
 use super::body::Body;
 use super::egress;
-use super::parked::Parked;
-use super::socket::Socket;
 use crate::config::Origin;
 use crate::dialect::{Fault, FaultKind, Profile};
 use crate::tls;
@@ -32,7 +29,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Connector {
     origin: Origin,
     title_case: bool,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
+    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
 
 /// Closed when dropped, whatever it is in the middle of.
@@ -52,18 +49,15 @@ impl Connector {
         profile: &Profile,
         tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     ) -> Self {
-        Self {
-            origin,
-            title_case: profile.title_case,
-            tls: tls.map(|(config, name)| (config.into(), name)),
-        }
+        Self { origin, title_case: profile.title_case, tls }
     }
 
     /// The same, for connections that show `certificate`.
     pub fn presenting(&self, certificate: Option<Arc<CertifiedKey>>) -> Self {
-        let tls = self.tls.as_ref().map(|(tls, name)| {
-            (Arc::new(tls::presenting(tls.config(), certificate)).into(), name.clone())
-        });
+        let tls = self
+            .tls
+            .as_ref()
+            .map(|(tls, name)| (Arc::new(tls::presenting(tls, certificate)), name.clone()));
         Self { tls, ..self.clone() }
     }
 
@@ -79,17 +73,18 @@ impl Connector {
 
     async fn handshake(&self) -> Result<Connection, Fault> {
         let tcp = egress::dial(self.origin.uri()).await.map_err(|why| self.unreachable(why))?;
-        let tcp = Socket(tcp);
-        let stream = match &self.tls {
-            Some((tls, name)) => Either::Left(
-                tls.connect(name.clone(), tcp).await.map_err(|error| self.tls_fault(&error))?,
+        let stream = match self.tls.clone() {
+            Some((config, name)) => Either::Left(
+                tls::Stream::connect(config, name, tcp)
+                    .await
+                    .map_err(|error| self.tls_fault(&error))?,
             ),
             None => Either::Right(tcp),
         };
         let (sender, connection) = http1::Builder::new()
             .preserve_header_case(!self.title_case)
             .title_case_headers(true)
-            .handshake(TokioIo::new(ReadFirst(Parked::new(stream))))
+            .handshake(TokioIo::new(ReadFirst(stream)))
             .await
             .map_err(|error| self.unreachable(root_cause(&error)))?;
         Ok(Connection { sender, driver: tokio::spawn(connection.with_upgrades()).abort_handle() })

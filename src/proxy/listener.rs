@@ -17,11 +17,10 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::gateway::Opened;
-use super::parked::Parked;
 use super::pipeline::{self, Client, Scheme, Way};
-use super::socket::Socket;
 use super::{Proxy, Upstream};
 use crate::telemetry::OpenConnection;
+use crate::tls;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long a connection may be idle. Go's clients give theirs up after 90 s, and it has to
@@ -61,7 +60,7 @@ pub async fn serve(current: Current, listener: TcpListener, stop: CancellationTo
     let proxy = current.load().proxy.clone();
     let limit = || current.load().settings.max_connections;
     admit(&proxy, listener, &stop, limit, |tcp, visitor| {
-        converse(Either::Left(Socket(tcp)), Entrance::Listener(current.clone()), visitor)
+        converse(Either::Left(tcp), Entrance::Listener(current.clone()), visitor)
     })
     .await;
 }
@@ -113,7 +112,7 @@ pub async fn accept(
 
 /// Serves the requests of one connection, or of one opened tunnel.
 pub(super) async fn converse(
-    tcp: Either<Socket, TokioIo<Upgraded>>,
+    tcp: Either<TcpStream, TokioIo<Upgraded>>,
     entrance: Entrance,
     visitor: Visitor,
 ) {
@@ -127,11 +126,11 @@ pub(super) async fn converse(
     let protocol = upstream.profile.protocol;
     drop(upstream);
     let (stream, scheme, http2) = match tls {
-        None => (Parked::new(Either::Right(tcp)), Scheme::Http, false),
-        Some(tls) => match Box::pin(timeout(HANDSHAKE_TIMEOUT, tls.accept(tcp))).await {
+        None => (Either::Right(tcp), Scheme::Http, false),
+        Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls::Stream::accept(tls, tcp)).await {
             Ok(Ok(stream)) => {
-                let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                (Parked::new(Either::Left(stream)), Scheme::Https, http2)
+                let http2 = stream.alpn_protocol() == Some(b"h2");
+                (Either::Left(stream), Scheme::Https, http2)
             }
             Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
                 proxy.telemetry.handshake_failed();

@@ -11,11 +11,9 @@ pub mod gateway;
 mod headers;
 mod lend;
 mod listener;
-mod parked;
 mod pipeline;
 mod pool;
 mod redirect;
-mod socket;
 mod tunnel;
 mod upstream;
 

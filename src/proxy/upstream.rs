@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use http::HeaderName;
 use rustls::ServerConfig;
-use tokio_rustls::TlsAcceptor;
 
 use super::pool::Pool;
 use super::{Connector, Lender, Proxy, now};
@@ -26,7 +25,7 @@ pub struct Upstream {
     pub(super) settings: Settings,
     pub(super) pool: Arc<Pool>,
     pub(super) lender: Option<Lender>,
-    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) tls: Option<Arc<ServerConfig>>,
     probed: tokio::sync::Mutex<Option<(Instant, Result<(), Fault>)>>,
 }
 
@@ -91,8 +90,8 @@ impl Upstream {
 }
 
 /// TLS that offers the protocols of this API.
-pub(super) fn acceptor(mut config: ServerConfig, profile: &Profile) -> TlsAcceptor {
+pub(super) fn acceptor(mut config: ServerConfig, profile: &Profile) -> Arc<ServerConfig> {
     let h2 = (profile.protocol == Protocol::Http2).then(|| b"h2".to_vec());
     config.alpn_protocols = h2.into_iter().chain([b"http/1.1".to_vec()]).collect();
-    TlsAcceptor::from(Arc::new(config))
+    Arc::new(config)
 }

@@ -1,7 +1,11 @@
-//! Certificates: the proxy's own CA, its listeners', and the check of an upstream's.
+//! TLS: the proxy's own CA, its listeners' certificates, the check of an upstream's, and the stream.
 
 mod authority;
 mod export;
+mod session;
+mod stream;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +19,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CipherSuite, ClientConfig, NamedGroup, ServerConfig};
 
 pub use self::authority::{Authority, encode};
+pub use self::stream::Stream;
 pub use self::verify::{Fingerprint, Trust, client_config, explain};
 
 #[derive(Debug, thiserror::Error)]

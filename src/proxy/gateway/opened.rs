@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::HOST;
 use http::{Request, Uri};
-use tokio_rustls::TlsAcceptor;
+use rustls::ServerConfig;
 
 use super::{CurrentGateway, Door};
 use crate::config::Destination;
@@ -33,7 +33,7 @@ impl Opened {
         self.door.upstream.clone()
     }
 
-    pub fn tls(&self) -> Option<TlsAcceptor> {
+    pub fn tls(&self) -> Option<Arc<ServerConfig>> {
         self.door.tls.clone()
     }
 

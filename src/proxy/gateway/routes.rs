@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustls::ServerConfig;
-use tokio_rustls::TlsAcceptor;
 
 use super::user::User;
 use crate::config::{ConnectConfig, Destination, Origin, Tunnel};
@@ -24,7 +23,7 @@ pub struct Door {
     pub(super) origin: Origin,
     pub(super) destination: Destination,
     /// With a certificate for this host alone. An `http` URL has none.
-    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) tls: Option<Arc<ServerConfig>>,
     tunnel: Tunnel,
     passed: AtomicBool,
 }
