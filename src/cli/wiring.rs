@@ -96,14 +96,10 @@ fn connector(
             upstream.trust == Trust::System,
             "its url is http, which has no certificate to check: write https://"
         );
-        return Ok(Connector::new(origin, profile, None));
+        return Ok(Connector::new(origin, None));
     }
     let name = server_name(upstream.server_name.as_deref().unwrap_or(origin.host()))?;
-    Ok(Connector::new(
-        origin,
-        profile,
-        Some((Arc::new(tls::client_config(&upstream.trust)?), name)),
-    ))
+    Ok(Connector::new(origin, Some((Arc::new(tls::client_config(&upstream.trust)?), name))))
 }
 
 fn options(upstream: &UpstreamConfig, profile: &Profile) -> Result<Options, config::Error> {

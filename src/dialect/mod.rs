@@ -123,8 +123,6 @@ pub struct Profile {
     pub protocol: Protocol,
     /// Whether a session or a task of one server is good at the others, so `url` can be a list.
     pub fails_over: bool,
-    /// Whether its server writes header names in title case, so that theirs need not be recorded.
-    pub title_case: bool,
     /// Whether its clients retry any read on a broken connection, as the proxy then must for them.
     pub patient_reads: bool,
     /// A path that clients add themselves, and that users may leave on the upstream's URL.
@@ -187,13 +185,6 @@ pub struct Variable {
     pub value: String,
     /// The clients that read it.
     pub clients: &'static str,
-}
-
-impl Protocol {
-    /// Whether the case of a header's name can matter to anyone. HTTP/2 has only lower case.
-    pub fn has_case(self) -> bool {
-        self == Self::Http1
-    }
 }
 
 impl Standing {

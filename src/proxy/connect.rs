@@ -19,7 +19,7 @@ use tokio_util::either::Either;
 use super::body::Body;
 use super::egress;
 use crate::config::Origin;
-use crate::dialect::{Fault, FaultKind, Profile};
+use crate::dialect::{Fault, FaultKind};
 use crate::tls;
 
 /// For the name look-up, TCP and TLS together.
@@ -28,7 +28,6 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Connector {
     origin: Origin,
-    title_case: bool,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
 
@@ -44,12 +43,8 @@ struct ReadFirst<T>(T);
 
 impl Connector {
     /// `tls` is required for an `https` origin.
-    pub fn new(
-        origin: Origin,
-        profile: &Profile,
-        tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
-    ) -> Self {
-        Self { origin, title_case: profile.title_case, tls }
+    pub fn new(origin: Origin, tls: Option<(Arc<ClientConfig>, ServerName<'static>)>) -> Self {
+        Self { origin, tls }
     }
 
     /// The same, for connections that show `certificate`.
@@ -82,7 +77,7 @@ impl Connector {
             None => Either::Right(tcp),
         };
         let (sender, connection) = http1::Builder::new()
-            .preserve_header_case(!self.title_case)
+            .preserve_header_case(true)
             .title_case_headers(true)
             .handshake(TokioIo::new(ReadFirst(stream)))
             .await

@@ -123,7 +123,6 @@ pub(super) async fn converse(
     };
     // The connection may outlast this version of the upstream.
     let (name, proxy) = (upstream.name.clone(), upstream.proxy.clone());
-    let protocol = upstream.profile.protocol;
     drop(upstream);
     let (stream, scheme, http2) = match tls {
         None => (Either::Right(tcp), Scheme::Http, false),
@@ -171,10 +170,8 @@ pub(super) async fn converse(
         }
         return;
     }
-    let connection = http1()
-        .preserve_header_case(protocol.has_case())
-        .keep_alive(admitted)
-        .serve_connection(io, service);
+    let connection =
+        http1().preserve_header_case(true).keep_alive(admitted).serve_connection(io, service);
     drive(shutdown, connection.with_upgrades(), |connection| connection.graceful_shutdown()).await;
 }
 

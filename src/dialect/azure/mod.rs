@@ -35,7 +35,6 @@ pub static PROFILE: Profile = Profile {
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: false,
-    title_case: false,
     patient_reads: true,
     api_root: "",
     // Azure's own SDKs poll every 30 s, and some services ask for 60 s.

@@ -34,7 +34,6 @@ pub static PROFILE: Profile = Profile {
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: false,
-    title_case: false,
     patient_reads: true,
     api_root: "",
     silence: Duration::from_secs(25),

@@ -67,7 +67,6 @@ pub static PROFILE: Profile = Profile {
     switches: std::slice::from_ref(&HOLD_ROLLOUT_STATUS),
     protocol: Protocol::Http2,
     fails_over: true,
-    title_case: true,
     patient_reads: false,
     api_root: "",
     silence: Duration::from_secs(25),

@@ -41,7 +41,6 @@ pub static PROFILE: Profile = Profile {
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: true,
-    title_case: true,
     patient_reads: false,
     api_root: "/api2/json",
     silence: Duration::from_secs(25),

@@ -58,7 +58,6 @@ pub static PROFILE: Profile = Profile {
     actions: actions::ACTIONS,
     switches: &[HEAL],
     protocol: Protocol::Http1,
-    title_case: false,
     patient_reads: false,
     api_root: "/sdk",
     // Ansible backs off to 64 s between polls.
