@@ -82,15 +82,11 @@ fn connectors(upstream: &UpstreamConfig, profile: &Profile) -> anyhow::Result<Ve
     );
     upstream
         .urls()
-        .map(|url| connector(upstream, profile, url.clone().without_suffix(profile.api_root)))
+        .map(|url| connector(upstream, url.clone().without_suffix(profile.api_root)))
         .collect()
 }
 
-fn connector(
-    upstream: &UpstreamConfig,
-    profile: &Profile,
-    origin: Origin,
-) -> anyhow::Result<Connector> {
+fn connector(upstream: &UpstreamConfig, origin: Origin) -> anyhow::Result<Connector> {
     if !origin.is_https() {
         ensure!(
             upstream.trust == Trust::System,

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::operation::{RunClock, Standing};
+use super::operation::Standing;
+use super::run::RunClock;
 use super::step::Phase;
 use super::{Budgets, Engine, Extent, Limit, OperationKey, Report, Serial, Source, Spelled};
 
@@ -47,8 +48,7 @@ impl Engine {
         }
         for step in self.steps.values_mut() {
             let operation = &self.operations[step.operation];
-            (step.allowance, step.remedy) =
-                operation.terms(&step.intent, step.change.kind, &self.budgets);
+            step.set_terms(operation.terms(&step.intent, step.change.kind, &self.budgets));
         }
         for operation in self.operations.values_mut() {
             let paused = operation.pause.rescind();
@@ -76,16 +76,17 @@ impl Engine {
     /// Adds to each budget of an open operation, whatever the config says now or later.
     pub fn extend(&mut self, serial: Serial, by: Duration, now: Instant) -> Option<Report> {
         let key = self.open_by_serial(serial)?;
-        let operation = &mut self.operations[key];
-        operation.extension = (operation.extension + by).min(LONGEST_EXTENSION);
-        operation.expired = None;
+        self.operations[key].trouble.change(|trouble| {
+            trouble.extension = (trouble.extension + by).min(LONGEST_EXTENSION);
+            trouble.expired = None;
+        });
         Some(self.decided(key, "extended", format!("by {}", Spelled(by)), now))
     }
 
     /// Makes now the deadline of an open operation. Its waits are cut by the usual rules.
     pub fn expire(&mut self, serial: Serial, now: Instant) -> Option<Report> {
         let key = self.open_by_serial(serial)?;
-        self.operations[key].expired = Some(now);
+        self.operations[key].trouble.change(|trouble| trouble.expired = Some(now));
         Some(self.decided(key, "expired", "by an operator".into(), now))
     }
 

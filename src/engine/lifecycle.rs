@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::operation::{Run, Standing};
+use super::operation::Standing;
+use super::run::Run;
 use super::step::{Phase, Step};
 use super::{
     Digest, Engine, Event, FORGET_AFTER, JOIN_WINDOW, Kind, OperationKey, Outcome, StepKey,
@@ -19,14 +20,14 @@ const JUST_AFTER: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub(super) struct Agenda(BTreeSet<(Instant, Entry)>);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Entry {
     /// Reports a client that gave up, closes the step, or removes it.
     Step(StepKey),
     /// Frees a named operation's id.
     Name(OperationKey),
     /// Frees a run's id.
-    Run(Digest),
+    Run(Box<Digest>),
 }
 
 impl Agenda {
@@ -54,7 +55,7 @@ impl Engine {
                     self.review_step(key, now);
                 }
                 Entry::Name(key) => self.review_name(key, now),
-                Entry::Run(key) => self.review_runs(key, now),
+                Entry::Run(key) => self.review_runs(*key, now),
             }
         }
         self.agenda.next()
@@ -258,7 +259,7 @@ impl Engine {
         }
         match runs.iter().map(Run::forget_at).min() {
             // A run that starts under this id meanwhile may be shorter.
-            Some(at) => self.agenda.add(at.min(now + FORGET_AFTER), Entry::Run(key)),
+            Some(at) => self.agenda.add(at.min(now + FORGET_AFTER), Entry::Run(key.into())),
             None => drop(self.runs.remove(&key)),
         }
     }

@@ -13,8 +13,11 @@ mod lifecycle;
 mod limit;
 mod mutation;
 mod operation;
+mod pause;
 mod policy;
+mod rare;
 mod record;
+mod run;
 mod saved;
 mod scope;
 mod step;
@@ -44,8 +47,9 @@ pub use self::visit::{Stamp, Visit};
 pub use self::wait::{Harm, OVERDUE, POLLED_PAST, Progress, Sighting, Target, Verdict, Wait};
 
 use self::lifecycle::Agenda;
-use self::operation::{Operation, Run};
+use self::operation::Operation;
 use self::record::Journal;
+use self::run::Run;
 use self::step::Step;
 
 /// A further step joins an operation if it is sent this soon after the last result.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::operation::{Operation, Standing};
-use super::step::{Change, Handle, Phase, Step};
+use super::step::{Change, CleanUp, Handle, Phase, Step};
 use super::{
     Budget, Engine, Event, Expiry, Intent, Limit, Note, OperationId, OperationKey, Outcome, Remedy,
     Serial, StepKey, Target, Visit, Wait, Work, printable,
@@ -157,7 +157,7 @@ impl Engine {
             operation.adopt_subject(&intent, &self.budgets);
             step.change.kind = intent.effect.kind();
         }
-        (step.allowance, step.remedy) = operation.terms(&intent, step.change.kind, &self.budgets);
+        step.set_terms(operation.terms(&intent, step.change.kind, &self.budgets));
         step.intent = intent;
     }
 
@@ -219,7 +219,9 @@ impl Engine {
             ))
         });
         let change = continued
-            .map_or(Change { kind: intent.effect.kind(), done: Vec::new() }, |(_, change)| change);
+            .map_or(Change { kind: intent.effect.kind(), done: Box::default() }, |(_, change)| {
+                change
+            });
 
         let operation = &mut self.operations[key];
         operation.references += 1;
@@ -237,7 +239,7 @@ impl Engine {
             (visit.scope.credential, visit.scope.silence),
             now,
         );
-        step.clean_up = spent.map(|limit| (now, limit.source));
+        step.clean_up = spent.map(|limit| CleanUp { began: now, after: limit.source }.into());
         if !admitted {
             step.phase = Phase::Untimed;
             self.events.push(Event::Full);
@@ -292,7 +294,7 @@ impl Engine {
         let operation = &mut self.operations[operation_key];
         if operation.standing == Standing::Provisional {
             operation.started = sent;
-            operation.run = visit.run;
+            operation.set_run(visit.run);
         }
         operation.last_seen = now;
         step.phase = Phase::Open;
@@ -309,7 +311,7 @@ impl Engine {
         }
         if let Some(name) = operation.name.as_mut().filter(|_| step.intent.work.is_mutation()) {
             name.last_mutation = Some(now);
-            name.clean_up = step.clean_up.or(name.clean_up);
+            name.clean_up = step.clean_up.clone().or(name.clean_up.take());
         }
         step.handle = match target {
             Some(Target::Task(name)) => Some(Handle::Task {

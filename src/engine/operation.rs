@@ -1,16 +1,21 @@
-//! The clocks that steps share: their operation's and their run's.
+//! The clock that the steps of one change share.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::pause::Pause;
 use super::policy::{Allowance, Facts};
+use super::rare::Rare;
+use super::run::{Proven, RunClock};
+use super::step::CleanUp;
 use super::{
     Action, Budgets, Digest, Extent, FORGET_AFTER, Intent, Kind, LeftRunning, Limit, OperationId,
     Outcome, Remedy, Resource, Scope, Serial, Source, StepKey, Summary,
 };
 
+/// What few operations have is boxed, as there can be a great many.
 pub(super) struct Operation {
     pub id: OperationId,
     pub serial: Serial,
@@ -21,11 +26,8 @@ pub(super) struct Operation {
     /// Present when it is all the steps of one process.
     pub process: Option<Digest>,
     pub subject: Option<Subject>,
-    /// From `X-Operation-Timeout`.
-    pub asked: Option<Duration>,
     pub allowance: Allowance,
-    pub run: Option<RunClock>,
-    pub total: Option<Limit>,
+    pub bounds: Rare<Bounds>,
     pub started: Instant,
     pub last_seen: Instant,
     pub pause: Pause,
@@ -34,12 +36,8 @@ pub(super) struct Operation {
     pub outcome: Outcome,
     pub open_steps: u32,
     /// Those of its steps that are changes and are still remembered.
-    pub steps: SmallVec<[StepKey; 2]>,
-    /// What an operator has added to each of its budgets.
-    pub extension: Duration,
-    /// When an operator ended its time.
-    pub expired: Option<Instant>,
-    pub left_running: Vec<LeftRunning>,
+    pub steps: SmallVec<[StepKey; 1]>,
+    pub trouble: Rare<Trouble>,
     /// Its duration, once it has ended.
     pub took: Option<Duration>,
     /// When its record was last written. `None` while it is waiting to be.
@@ -60,11 +58,30 @@ pub(super) enum Standing {
 pub(super) struct Name {
     pub key: Digest,
     pub proven: Proven,
-    /// When the latest clean-up began, if that was after the budget was spent.
-    pub clean_up: Option<(Instant, Source)>,
+    /// The latest that began after the budget was spent.
+    pub clean_up: Option<Arc<CleanUp>>,
     /// Reads before these two say nothing about whether a later read is a wait.
     pub last_mutation: Option<Instant>,
     pub last_cut: Option<Instant>,
+}
+
+/// The budgets that come from elsewhere than the config.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Bounds {
+    /// From `X-Operation-Timeout`.
+    pub asked: Option<Duration>,
+    pub run: Option<RunClock>,
+    pub total: Option<Limit>,
+}
+
+/// What an operation has only once it has run late.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Trouble {
+    /// What an operator has added to each of its budgets.
+    pub extension: Duration,
+    /// When an operator ended its time.
+    pub expired: Option<Instant>,
+    pub left_running: Vec<LeftRunning>,
 }
 
 /// The first step, by which rules and reports know the operation.
@@ -73,36 +90,6 @@ pub(super) struct Subject {
     pub action: Action,
     pub resource: Resource,
 }
-
-/// Time that is not charged to an operation, because a step with a longer rule was using it.
-pub(super) struct Pause {
-    uncharged: Duration,
-    settled: Instant,
-    /// Each such step under way, and its own deadline.
-    steps: Vec<(StepKey, Option<Instant>)>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct RunClock {
-    pub started: Instant,
-    /// From `X-Run-Timeout`.
-    pub asked: Duration,
-    pub allowance: Allowance,
-}
-
-pub(super) struct Run {
-    pub clock: RunClock,
-    pub last_seen: Instant,
-    pub recorded: Instant,
-    /// At most one caller for each upstream.
-    pub members: Vec<(Arc<str>, Digest)>,
-    pub proven: Proven,
-}
-
-/// Credentials that the upstream has accepted lately. A refusal is never sent upstream, so this is
-/// the only evidence that the request it answers is really the caller's.
-#[derive(Default)]
-pub(super) struct Proven(pub Vec<Digest>);
 
 impl Operation {
     pub fn new(
@@ -137,20 +124,16 @@ impl Operation {
             name,
             process: scope.process,
             subject: None,
-            asked,
             allowance: budgets.for_operation(facts, asked),
-            run,
-            total: budgets.total,
+            bounds: Bounds { asked, run, total: budgets.total }.into(),
             started: now,
             last_seen: now,
-            pause: Pause::new(Duration::ZERO, now),
+            pause: Pause::default(),
             latest: None,
             outcome: Outcome::Unwatched,
             open_steps: 0,
             steps: SmallVec::new(),
-            extension: Duration::ZERO,
-            expired: None,
-            left_running: Vec::new(),
+            trouble: Rare::default(),
             took: None,
             recorded: Some(now),
             references: 0,
@@ -176,8 +159,24 @@ impl Operation {
     ) -> (Option<Allowance>, Remedy) {
         let facts = self.facts(&intent.resource, kind);
         // A budget from a header takes the place of the configured ones, those of steps too.
-        let allowance = budgets.for_step(facts, intent.action).filter(|_| self.asked.is_none());
+        let allowance = budgets.for_step(facts, intent.action).filter(|_| self.asked().is_none());
         (allowance, budgets.remedy(facts, intent.action))
+    }
+
+    pub fn asked(&self) -> Option<Duration> {
+        self.bounds.get()?.asked
+    }
+
+    pub fn run(&self) -> Option<RunClock> {
+        self.bounds.get()?.run
+    }
+
+    pub fn set_run(&mut self, run: Option<RunClock>) {
+        self.bounds.change(|bounds| bounds.run = run);
+    }
+
+    pub fn left_running(&self) -> &[LeftRunning] {
+        self.trouble.get().map_or(&[], |trouble| &trouble.left_running)
     }
 
     fn facts<'a>(&'a self, resource: &'a Resource, kind: Kind) -> Facts<'a> {
@@ -194,7 +193,8 @@ impl Operation {
     }
 
     pub fn run_limit(&self) -> Option<Limit> {
-        Limit::earliest([self.run.and_then(|run| run.limit()), self.total])
+        let Bounds { run, total, .. } = self.bounds.get()?;
+        Limit::earliest([run.and_then(|run| run.limit()), *total])
     }
 
     pub fn limit(&self, now: Instant) -> Option<Limit> {
@@ -203,15 +203,13 @@ impl Operation {
 
     /// Applies what an operator has decided to the limit of work that `began` then.
     pub fn adjust(&self, limit: Option<Limit>, began: Instant) -> Option<Limit> {
-        if self.extension.is_zero() && self.expired.is_none() {
-            return limit;
-        }
+        let Some(&Trouble { extension, expired, .. }) = self.trouble.get() else { return limit };
         let extended = limit.map(|limit| Limit {
-            deadline: limit.deadline + self.extension,
-            budget: limit.budget + self.extension,
+            deadline: limit.deadline + extension,
+            budget: limit.budget + extension,
             ..limit
         });
-        let expired = self.expired.filter(|&at| began <= at).map(|deadline| Limit {
+        let expired = expired.filter(|&at| began <= at).map(|deadline| Limit {
             deadline,
             budget: Duration::from_secs(deadline.saturating_duration_since(self.started).as_secs()),
             source: Source::Setting("deadlined ops expire"),
@@ -229,9 +227,11 @@ impl Operation {
             resource: subject.map(|subject| subject.resource.name()),
             kind: subject.map(|subject| subject.kind),
         };
-        self.allowance = budgets.for_operation(facts, self.asked);
-        self.total = budgets.total;
-        self.run = self.run.map(|run| RunClock::new(run.started, run.asked, budgets));
+        self.allowance = budgets.for_operation(facts, self.asked());
+        self.bounds.change(|bounds| {
+            bounds.total = budgets.total;
+            bounds.run = bounds.run.map(|run| RunClock::new(run.started, run.asked, budgets));
+        });
     }
 
     /// When its id becomes free for a new operation.
@@ -249,89 +249,5 @@ impl Operation {
             action: subject.map(|subject| subject.action),
             resource: subject.map(|subject| subject.resource.clone()),
         }
-    }
-}
-
-impl Pause {
-    pub fn new(uncharged: Duration, settled: Instant) -> Self {
-        Self { uncharged, settled, steps: Vec::new() }
-    }
-
-    /// What has been counted so far, and up to when.
-    pub fn settled(&self) -> (Duration, Instant) {
-        (self.uncharged, self.settled)
-    }
-
-    /// Forgets the steps under way, as if they had never begun. Returns which they were.
-    pub fn rescind(&mut self) -> Vec<StepKey> {
-        self.steps.drain(..).map(|(step, _)| step).collect()
-    }
-
-    pub fn begin(&mut self, step: StepKey, since: Instant, until: Option<Instant>) {
-        self.settle(since);
-        self.steps.push((step, until));
-    }
-
-    pub fn end(&mut self, step: StepKey, now: Instant) {
-        self.settle(now);
-        self.steps.retain(|(key, _)| *key != step);
-    }
-
-    /// Steps that overlap count once, and none counts past its own deadline.
-    fn total(&self, now: Instant) -> Duration {
-        let until =
-            self.steps.iter().map(|(_, until)| until.map_or(now, |until| until.min(now))).max();
-        self.uncharged
-            + until.map_or(Duration::ZERO, |until| until.saturating_duration_since(self.settled))
-    }
-
-    fn settle(&mut self, now: Instant) {
-        self.uncharged = self.total(now);
-        self.settled = self.settled.max(now);
-    }
-}
-
-impl RunClock {
-    pub fn new(started: Instant, asked: Duration, budgets: &Budgets) -> Self {
-        Self { started, asked, allowance: budgets.capped(asked, "X-Run-Timeout") }
-    }
-
-    pub fn limit(&self) -> Option<Limit> {
-        Limit::new(self.started, self.allowance, Extent::Run)
-    }
-}
-
-impl Run {
-    pub fn forget_at(&self) -> Instant {
-        let quiet = self.last_seen + FORGET_AFTER;
-        self.clock.limit().map_or(quiet, |limit| limit.deadline.max(quiet))
-    }
-
-    /// The run among `runs` that `scope` is part of, or else the first with room for it. So a run
-    /// spans upstreams, while a second identity on one upstream gets a clock of its own.
-    pub fn position(runs: &[Self], scope: &Scope) -> Option<usize> {
-        let member = |run: &Self| run.members.iter().any(|(_, caller)| *caller == scope.caller);
-        let vacant =
-            |run: &Self| run.members.iter().all(|(upstream, _)| *upstream != scope.upstream);
-        runs.iter().position(member).or_else(|| runs.iter().position(vacant))
-    }
-}
-
-impl Proven {
-    /// Each Ansible task logs in anew, and forks run side by side.
-    const CAPACITY: usize = 64;
-
-    /// Returns whether it is new.
-    pub fn add(&mut self, scope: &Scope) -> bool {
-        let new = !self.contains(scope);
-        if new {
-            self.0.truncate(Self::CAPACITY - 1);
-            self.0.insert(0, scope.credential);
-        }
-        new
-    }
-
-    pub fn contains(&self, scope: &Scope) -> bool {
-        self.0.contains(&scope.credential)
     }
 }

@@ -89,7 +89,7 @@ pub(super) struct Facts<'a> {
 }
 
 /// A budget, and the setting that gave it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Allowance {
     pub budget: Budget,
     pub source: Source,

@@ -181,7 +181,7 @@ impl Engine {
             limit: self.binding_limit(key, now),
             last_state: latest.and_then(|step| step.last_state.clone()),
             task: latest.and_then(|step| step.task().cloned()),
-            left_running: operation.left_running.clone(),
+            left_running: operation.left_running().to_vec(),
         }
     }
 

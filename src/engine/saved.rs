@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::lifecycle::Entry;
-use super::operation::{Name, Operation, Pause, Proven, Run, RunClock, Standing, Subject};
-use super::step::{Change, Handle, Phase, Step};
+use super::operation::{Bounds, Name, Operation, Standing, Subject, Trouble};
+use super::pause::Pause;
+use super::run::{Proven, Run, RunClock};
+use super::step::{Change, CleanUp, Handle, Phase, Step};
 use super::{
     Action, Digest, Effect, Engine, Intent, Kind, Labels, LeftRunning, OperationId, OperationKey,
     Outcome, Program, Resource, Scope, Serial, Source, Work,
@@ -111,7 +113,7 @@ impl Engine {
         let mut operation = Operation {
             standing: if saved.took.is_some() { Standing::Ended } else { Standing::Open },
             name: saved.name.map(|name| {
-                let clean_up = name.clean_up.map(|since| (since.before(then), EARLIER));
+                let clean_up = name.clean_up.map(|since| since.clean_up(then));
                 Box::new(Name {
                     key: name.key,
                     proven: Proven(name.proven),
@@ -125,17 +127,20 @@ impl Engine {
                 action: action(&name),
                 resource,
             }),
-            asked: saved.asked,
+            bounds: Bounds { asked: saved.asked, run, total: None }.into(),
             last_seen: saved.last_seen.before(then),
             pause: Pause::new(saved.pause.0.min(SANE), saved.pause.1.before(then)),
             outcome: saved.outcome,
             took: saved.took.map(|took| took.min(SANE)),
-            extension: saved.extension.min(SANE),
-            expired: saved.expired.map(|at| at.before(then)),
-            left_running: saved.left_running,
+            trouble: Trouble {
+                extension: saved.extension.min(SANE),
+                expired: saved.expired.map(|at| at.before(then)),
+                left_running: saved.left_running,
+            }
+            .into(),
             recorded: Some(now),
             references: 1,
-            ..Operation::new(id, serial, &scope, run, &self.budgets, saved.started.before(then))
+            ..Operation::new(id, serial, &scope, None, &self.budgets, saved.started.before(then))
         };
         operation.reprice(&self.budgets);
         let name = operation.name.as_ref().map(|name| name.key);
@@ -168,7 +173,7 @@ impl Engine {
             proven: Proven(run.proven),
         });
         self.runs.insert(key, runs.collect());
-        self.agenda.add(now, Entry::Run(key));
+        self.agenda.add(now, Entry::Run(key.into()));
     }
 
     pub(super) fn save(&self, key: OperationKey, now: Instant) -> Option<SavedOperation> {
@@ -186,19 +191,22 @@ impl Engine {
             .latest
             .and_then(|step| self.steps.get(step))
             .filter(|step| step.phase == Phase::Open);
-        let (uncharged, settled) = operation.pause.settled();
+        let (uncharged, settled) =
+            operation.pause.settled().unwrap_or((Duration::ZERO, operation.started));
+        let Trouble { extension, expired, left_running } =
+            operation.trouble.get().cloned().unwrap_or_default();
         Some(SavedOperation {
             id: operation.id.to_string(),
             upstream: operation.upstream.clone(),
             name: name.map(|name| SavedName {
                 key: name.key,
                 proven: name.proven.0.clone(),
-                clean_up: name.clean_up.map(|(since, _)| age(since)),
+                clean_up: name.clean_up.as_ref().map(|clean_up| age(clean_up.began)),
             }),
             subject: (operation.subject.as_ref())
                 .map(|subject| (subject.kind, subject.action.0.into(), subject.resource.clone())),
-            asked: operation.asked,
-            run: operation.run.map(|run| (age(run.started), run.asked)),
+            asked: operation.asked(),
+            run: operation.run().map(|run| (age(run.started), run.asked)),
             started: age(operation.started),
             last_seen: age(operation.last_seen),
             pause: (uncharged, age(settled)),
@@ -210,9 +218,9 @@ impl Engine {
                 _ => operation.outcome,
             },
             took: operation.took,
-            extension: operation.extension,
-            expired: operation.expired.map(age),
-            left_running: operation.left_running.clone(),
+            extension,
+            expired: expired.map(age),
+            left_running,
             steps,
         })
     }
@@ -258,7 +266,7 @@ impl Engine {
         step.phase = if saved.open { Phase::Open } else { Phase::Closed };
         // A quiet long poll may have been open until the proxy stopped.
         step.last_seen = if saved.task.is_some() { saved.last_seen.before(then) } else { now };
-        step.clean_up = saved.clean_up.map(|since| (since.before(then), EARLIER));
+        step.clean_up = saved.clean_up.map(|since| since.clean_up(then));
         step.last_state = saved.last_state;
         step.reported.cut = saved.cut;
         step.result = saved.cut.then_some(Outcome::Cut);
@@ -268,7 +276,7 @@ impl Engine {
             None => Handle::Topic { key },
         });
         match saved.key {
-            Some(_) => step.dormant_slot = saved.slot,
+            Some(_) => step.dormant_slot = saved.slot.map(Box::new),
             None => (step.slot, step.followed) = (saved.slot, true),
         }
         let key = self.steps.insert(step);
@@ -295,7 +303,7 @@ fn save_step(step: &Step, named: bool, now: Instant) -> Option<SavedStep> {
     Some(SavedStep {
         key: handle.map(Handle::key),
         task: step.task().cloned(),
-        slot: step.slot.or(step.dormant_slot),
+        slot: step.slot.or(step.dormant_slot.as_deref().copied()),
         credential: step.credential,
         resource: step.intent.resource.clone(),
         action: step.intent.action.0.into(),
@@ -306,7 +314,7 @@ fn save_step(step: &Step, named: bool, now: Instant) -> Option<SavedStep> {
         started: Age::of(step.started, now),
         last_seen: Age::of(step.last_seen, now),
         silence: step.silence,
-        clean_up: step.clean_up.map(|(since, _)| Age::of(since, now)),
+        clean_up: step.clean_up.as_ref().map(|clean_up| Age::of(clean_up.began, now)),
         last_state: step.last_state.clone(),
         open: step.phase == Phase::Open,
         cut: step.reported.cut,
@@ -326,5 +334,9 @@ impl Age {
 
     fn before(self, then: Instant) -> Instant {
         then.checked_sub(Duration::from_micros(self.0)).unwrap_or(then)
+    }
+
+    fn clean_up(self, then: Instant) -> Arc<CleanUp> {
+        Arc::new(CleanUp { began: self.before(then), after: EARLIER })
     }
 }

@@ -14,6 +14,7 @@ use super::{
 /// What a dialect keeps with a step. It is dropped with the step, and never leaves memory.
 pub type Note = Arc<dyn Any + Send + Sync>;
 
+/// What few steps have is boxed, as there can be a great many.
 pub(super) struct Step {
     pub operation: OperationKey,
     pub intent: Intent,
@@ -22,10 +23,10 @@ pub(super) struct Step {
     /// The credential that the upstream last accepted for it.
     pub credential: Digest,
     pub started: Instant,
-    pub allowance: Option<Allowance>,
+    /// From a rule for its action.
+    allowance: Option<Box<Allowance>>,
     pub remedy: Remedy,
-    /// When its fresh budget began and which spent one it replaces, if it is part of a clean-up.
-    pub clean_up: Option<(Instant, Source)>,
+    pub clean_up: Option<Arc<CleanUp>>,
     pub result: Option<Outcome>,
     pub last_result: Instant,
     pub last_seen: Instant,
@@ -37,12 +38,12 @@ pub(super) struct Step {
     /// Its key in the index, while it is its resource's latest step.
     pub slot: Option<Digest>,
     /// The slot that it had before a restart, and takes back when its task is polled.
-    pub dormant_slot: Option<Digest>,
+    pub dormant_slot: Option<Box<Digest>>,
     /// Whether its topic is as particular as a task, and so safe to resume after a restart.
     pub resumable: bool,
     /// Whether reads of the resource are waits for it.
     pub followed: bool,
-    pub chain: Option<Chain>,
+    pub chain: Option<Box<Chain>>,
     pub reported: Reported,
     /// Visits that are using it now.
     pub holds: u32,
@@ -66,7 +67,14 @@ pub(super) enum Phase {
 pub(super) struct Change {
     pub kind: Kind,
     /// The earlier steps that did not fail.
-    pub done: Vec<Action>,
+    pub done: Box<[Action]>,
+}
+
+/// The fresh budget of work that began once its run or named operation was spent.
+pub(super) struct CleanUp {
+    pub began: Instant,
+    /// The budget that was spent.
+    pub after: Source,
 }
 
 pub(super) enum Handle {
@@ -109,7 +117,7 @@ impl Step {
             phase: Phase::Provisional,
             credential,
             started: now,
-            allowance,
+            allowance: allowance.map(Box::new),
             remedy,
             clean_up: None,
             result: None,
@@ -136,7 +144,7 @@ impl Step {
         let failed = self.result == Some(Outcome::Failed);
         let mut change = self.change.clone();
         if !failed && !change.done.contains(&self.intent.action) {
-            change.done.push(self.intent.action);
+            change.done = [&*change.done, &[self.intent.action]].concat().into();
         }
         let repeated = change.done.contains(&next.action);
         let joins = match (change.kind, next.effect) {
@@ -149,22 +157,26 @@ impl Step {
             .then_some(change)
     }
 
+    pub fn set_terms(&mut self, (allowance, remedy): (Option<Allowance>, Remedy)) {
+        (self.allowance, self.remedy) = (allowance.map(Box::new), remedy);
+    }
+
     pub fn own_limit(&self) -> Option<Limit> {
-        Limit::new(self.started, self.allowance?, Extent::Step)
+        Limit::new(self.started, **self.allowance.as_ref()?, Extent::Step)
     }
 
     /// Whether its own rule is longer than the operation's budget, and so takes that one's place.
     pub fn outlasts(&self, operation: &Operation) -> bool {
-        self.allowance.is_some_and(|own| own.budget > operation.allowance.budget)
+        self.allowance.as_ref().is_some_and(|own| own.budget > operation.allowance.budget)
     }
 
     /// The budget that it would have as the first step of a new operation.
     pub fn whole_budget(&self, operation: &Operation) -> Budget {
-        self.allowance.unwrap_or(operation.allowance).budget
+        self.allowance.as_deref().unwrap_or(&operation.allowance).budget
     }
 
     pub fn limit(&self, operation: &Operation, now: Instant) -> Option<Limit> {
-        if let Some((since, source)) = self.clean_up {
+        if let Some(&CleanUp { began: since, after: source }) = self.clean_up.as_deref() {
             let budget = self.whole_budget(operation).min(Budget::Limited(CLEAN_UP_BUDGET));
             return operation
                 .adjust(Limit::new(since, Allowance { budget, source }, Extent::CleanUp), since);

@@ -5,8 +5,9 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::lifecycle::Entry;
-use super::operation::{Operation, Proven, Run, RunClock, Standing};
+use super::operation::{Operation, Standing};
 use super::record::STALE;
+use super::run::{Proven, Run, RunClock};
 use super::{
     Digest, Engine, Event, Expiry, Limit, OperationId, OperationKey, Scope, Serial, StepKey,
     Summary,
@@ -67,8 +68,8 @@ impl Engine {
             if let Some(slot) =
                 step.dormant_slot.take().filter(|slot| !self.index.contains_key(slot))
             {
-                step.slot = Some(slot);
-                self.index.insert(slot, key);
+                step.slot = Some(*slot);
+                self.index.insert(*slot, key);
             }
         }
         self.accept_run(visit, now);
@@ -160,7 +161,7 @@ impl Engine {
     fn accept_run(&mut self, visit: &mut Visit, now: Instant) {
         let (Some(clock), Some(key)) = (visit.run, run_key(&visit.scope)) else { return };
         let runs = self.runs.entry(key).or_insert_with(|| {
-            self.agenda.add(now, Entry::Run(key));
+            self.agenda.add(now, Entry::Run(key.into()));
             Vec::new()
         });
         let position = Run::position(runs, &visit.scope).unwrap_or_else(|| {
@@ -203,10 +204,10 @@ impl Engine {
         }
         let operation = &mut self.operations[key];
         operation.last_seen = now;
-        operation.run = operation.run.or(visit.run);
+        operation.set_run(operation.run().or(visit.run));
         let renewed = operation.name.as_mut().is_some_and(|name| name.proven.add(&visit.scope));
         if operation.standing == Standing::Provisional {
-            operation.run = visit.run;
+            operation.set_run(visit.run);
             // The index's own reference, which goes when the id is forgotten.
             operation.references += 1;
             self.agenda.add(now, Entry::Name(key));

@@ -118,7 +118,7 @@ impl Engine {
         }
         if let Some(name) = self.operations[step.operation].name.as_ref().filter(|_| step.is_read())
         {
-            step.clean_up = name.clean_up;
+            step.clean_up.clone_from(&name.clean_up);
         }
         Some(Wait::new(key, target))
     }
@@ -251,12 +251,12 @@ impl Engine {
             resource: step.intent.resource.name().into(),
             task: step.task().cloned(),
         };
-        let running = &mut self.operations[step.operation].left_running;
+        let operation = &mut self.operations[step.operation];
         if (step.intent.work.is_mutation() || left.task.is_some())
-            && !running.contains(&left)
-            && running.len() < MAX_LEFT
+            && !operation.left_running().contains(&left)
+            && operation.left_running().len() < MAX_LEFT
         {
-            running.push(left);
+            operation.trouble.change(|trouble| trouble.left_running.push(left));
         }
     }
 
@@ -264,9 +264,9 @@ impl Engine {
     pub fn task_ended(&mut self, key: StepKey) {
         let Some(step) = self.steps.get(key) else { return };
         let (operation, task) = (step.operation, step.task());
-        self.operations[operation]
-            .left_running
-            .retain(|left| left.task.is_none() || left.task.as_ref() != task);
+        self.operations[operation].trouble.change(|trouble| {
+            trouble.left_running.retain(|left| left.task.is_none() || left.task.as_ref() != task);
+        });
         self.mark(operation);
     }
 
@@ -324,13 +324,15 @@ impl Engine {
         let step = &mut self.steps[key];
         let operation = &self.operations[step.operation];
         if let Some(name) = operation.name.as_ref().filter(|_| step.is_read()) {
-            step.clean_up = name.clean_up;
+            step.clean_up.clone_from(&name.clean_up);
             let interrupted = name.last_mutation.max(name.last_cut.filter(|_| !step.reported.cut));
             step.chain.take_if(|chain| Some(chain.began) < interrupted);
         }
         let overdue =
             step.limit(operation, now).is_some_and(|limit| now >= limit.deadline + OVERDUE);
-        let chain = step.chain.get_or_insert(Chain { began: now, answer, answer_since: now });
+        let chain = step
+            .chain
+            .get_or_insert_with(|| Chain { began: now, answer, answer_since: now }.into());
         if chain.answer != answer {
             (chain.answer, chain.answer_since) = (answer, now);
         }
