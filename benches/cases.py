@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
+from rig import Tunnel
+
 EVENTS = 10_000
 
 
@@ -12,6 +14,8 @@ class Load(Enum):
     """How a case's requests are sent."""
 
     KEEP_ALIVE = auto()
+    # As above, from curl: wrk cannot send a CONNECT.
+    CURL = auto()
     HTTP2 = auto()
     NEW_CONNECTION = auto()
     DOWNLOAD = auto()
@@ -32,6 +36,7 @@ class Case:
     body: str | None = None
     opening_body: str | None = None
     load: Load = Load.KEEP_ALIVE
+    tunnel: Tunnel | None = None
 
 
 UPID = "UPID:pve1:0000C530:001C9F2A:6A1B2C3D:qmshutdown:1301:ci@pve!terraform:"
@@ -63,6 +68,7 @@ def soap(name: str, content: str) -> str:
 
 POWER_OFF = soap("PowerOffVM_Task", '<_this type="VirtualMachine">vm-57</_this>')
 FETCH = soap("Fetch", '<_this type="Task">task-81</_this><prop>info</prop>')
+WAIT = soap("WaitForUpdatesEx", '<_this type="PropertyCollector">propertyCollector</_this><version>1</version>')
 RETRIEVE = soap(
     "RetrieveProperties",
     '<_this type="PropertyCollector">propertyCollector</_this><specSet><propSet><type>VirtualMachine</type>'
@@ -89,6 +95,9 @@ CASES = [
     Case("vSphere: tracked task poll", "vsphere", "/sdk?task", GOVMOMI, "/sdk?start", body=FETCH, opening_body=POWER_OFF),
     Case("vSphere: small property read", "vsphere", "/sdk?small", GOVMOMI, body=RETRIEVE),
     Case("vSphere: property read of 5 MB", "vsphere", "/sdk?large", GOVMOMI, connections=4, body=RETRIEVE),
+    Case("CONNECT, opened: tracked task poll", "proxmox", POLL, BPG, SHUTDOWN, load=Load.CURL, tunnel=Tunnel.OPENED),
+    Case("CONNECT, passed: small read", "proxmox", "/api2/json/version", BPG, load=Load.CURL, tunnel=Tunnel.PASSED),
+    Case("CONNECT, passed: download of 1 GiB", "vsphere", "/folder/disk.vmdk", load=Load.DOWNLOAD, tunnel=Tunnel.PASSED),
 ]
 
 

@@ -13,7 +13,7 @@ def table(rig: Rig, only: str, rounds: int) -> None:
     print(f"| CPU for each | deadlined | {' | '.join(PEERS)} | To the best | Range | To nginx |\n{'|---' * 8}|")
     canned, streaming = rig.canned_upstream(locations(rig.directory)), rig.streaming_upstream()
     for case in (case for case in CASES if re.search(only, case.name)):
-        proxies = rig.proxies(case.kind, streaming if case.load in (Load.UPLOAD, Load.BUSY_WATCH) else canned)
+        proxies = rig.proxies(case.kind, streaming if case.load in (Load.UPLOAD, Load.BUSY_WATCH) else canned, case.tunnel)
         times = []
         for _ in range(min(rounds, 3) if case.load in (Load.UPLOAD, Load.DOWNLOAD) else rounds):
             check_tracking(rig, proxies[0], case)
@@ -35,6 +35,8 @@ def spell(seconds: float) -> str:
 
 def ask(rig: Rig, proxy: Server, case: Case, path: str, body: str | None) -> HTTPResponse:
     connection = HTTPSConnection("127.0.0.1", proxy.port, context=rig.tls)
+    if proxy.tunnel_to:
+        connection.set_tunnel("127.0.0.1", proxy.tunnel_to)
     connection.request("GET" if body is None else "POST", path, body, case.headers)
     reply = connection.getresponse()
     reply.read()
@@ -55,7 +57,7 @@ def check_tracking(rig: Rig, proxy: Server, case: Case) -> None:
 
 
 def seconds_each(rig: Rig, proxy: Server, case: Case) -> float:
-    if case.load == Load.KEEP_ALIVE:
+    if case.load in (Load.KEEP_ALIVE, Load.CURL):
         # A proxy may have closed its upstream connections while the others had their turns.
         send(rig, proxy, case, seconds=1)
     before = proxy.cpu_seconds()
@@ -66,14 +68,19 @@ def seconds_each(rig: Rig, proxy: Server, case: Case) -> float:
 def send(rig: Rig, proxy: Server, case: Case, seconds: int = 2) -> int:
     """One round of the case's traffic. Returns how many requests, or events, that was."""
     request = [part for name, value in case.headers.items() for part in ("-H", f"{name}: {value}")]
-    request.append(f"https://127.0.0.1:{proxy.port}{case.path}")
-    curl = ["curl", "-sSf", "--max-time", "60", "--http1.1", "--noproxy", "*", "--cacert", str(rig.cert), "-o", "/dev/null", "-H", "Expect:", *request]
+    request.append(f"https://127.0.0.1:{proxy.tunnel_to or proxy.port}{case.path}")
+    way = ["--noproxy", "", "--proxy", f"127.0.0.1:{proxy.port}"] if proxy.tunnel_to else ["--noproxy", "*"]
+    curl = ["curl", "-sSf", "--max-time", "60", "--http1.1", *way, "--cacert", str(rig.roots), "-o", "/dev/null", "-H", "Expect:", *request]
     match case.load:
         case Load.KEEP_ALIVE:
             script = rig.directory / "request.lua"
             script.write_text(f'wrk.method = "POST"\nwrk.body = [==[{case.body}]==]\n' if case.body else "")
             report = load(["wrk", "-t1", f"-c{case.connections}", f"-d{seconds}s", "-s", str(script), *request])
             done = re.search(r"([1-9]\d*) requests in", report) if not re.search("Non-2xx|Socket errors", report) else None
+        case Load.CURL:
+            count = seconds * 10_000
+            load([*curl[:-1], f"{curl[-1]}?[1-{count}]", "--fail-early", "--no-progress-meter", "--parallel", "--parallel-max", "8"])
+            return count
         case Load.HTTP2:
             report = load(["h2load", "-n20000", "-c4", "-m8", *request])
             done = re.search(r"status codes: (20000) 2xx", report) if "protocol: h2" in report else None

@@ -1,13 +1,17 @@
-"""Watches that are held open: the memory that they take, and how punctually they are cut."""
+"""Requests that are held open: the memory that they take, and how punctually they are cut."""
 
 import re
 import select
 import socket
 import ssl
+import subprocess
 import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from datetime import datetime
+from http.client import HTTPSConnection
 
-from cases import DEPLOYMENTS, KUBE
+from cases import DEPLOYMENTS, GOVMOMI, KUBE, WAIT
 from rig import PEERS, Rig, Server
 
 HELD, EXPIRING = 2000, 5000
@@ -29,20 +33,64 @@ def watch(rig: Rig, proxy: Server, number: int, seconds: float) -> tuple[ssl.SSL
     return tls, received
 
 
+def hold_watches(rig: Rig, proxy: Server, held: ExitStack) -> None:
+    for number in range(HELD):
+        held.enter_context(watch(rig, proxy, number, 600)[0])
+
+
+def hold_http2_watches(rig: Rig, proxy: Server, held: ExitStack) -> None:
+    """As Go's clients do: many on one connection, here all in one operation."""
+    headers = [part for name, value in {**KUBE, "X-Operation-Id": "job"}.items() for part in ("-H", f"{name}: {value}")]
+    pace = [f"-n{HELD}", f"-c{HELD // 20}", "-m20", "-r1", "--rate-period=100ms"]
+    client = subprocess.Popen(["h2load", *pace, *headers, f"https://127.0.0.1:{proxy.port}{DEPLOYMENTS}?watch=1"], stdout=subprocess.DEVNULL)
+    held.enter_context(client)
+    held.callback(client.kill)
+
+
+def hold_long_polls(rig: Rig, proxy: Server, held: ExitStack) -> None:
+    for number in range(HELD):
+        connection = held.enter_context(closing(HTTPSConnection("127.0.0.1", proxy.port, context=rig.tls)))
+        connection.request("POST", "/sdk", WAIT.encode(), {**GOVMOMI, "X-Operation-Id": f"job-{number}"})
+        # Nothing comes back to pace them by, and handshakes that pile up would be counted.
+        time.sleep(0.003)
+
+
 def memory(rig: Rig) -> None:
-    idle, each = [], []
-    for proxy in rig.proxies("kubernetes", rig.streaming_upstream()):
-        watch(rig, proxy, HELD, 600)[0].close()
-        before = proxy.kibibytes()
-        watches = [watch(rig, proxy, number, 600)[0] for number in range(HELD)]
-        idle.append(before / 1024)
-        each.append((proxy.kibibytes() - before) / HELD)
-        proxy.stop()
-        for tls in watches:
-            tls.close()
+    def row(name: str, unit: str, values: list[float]) -> None:
+        print(f"| {name} | {' | '.join(f'{value:.1f} {unit}' for value in values)} | {values[0] / min(values[1:]):.2f} |", flush=True)
+
     print(f"| Resident memory | deadlined | {' | '.join(PEERS)} | To the best |\n{'|---' * 6}|")
-    for name, unit, values in [("Idle", "MiB", idle), (f"For each of {HELD:,} held watches", "KiB", each)]:
-        print(f"| {name} | {' | '.join(f'{value:.1f} {unit}' for value in values)} | {values[0] / min(values[1:]):.2f} |")
+    idle = rig.proxies("kubernetes", rig.streaming_upstream())
+    for proxy in idle:
+        watch(rig, proxy, 0, 600)[0].close()
+    row("Idle", "MiB", [proxy.kibibytes() / 1024 for proxy in idle])
+    row("Idle, without the pages of program files", "MiB", [proxy.kibibytes("RssAnon") / 1024 for proxy in idle])
+    for name, kind, hold in [
+        ("watch", "kubernetes", hold_watches),
+        ("watch, HTTP/2", "kubernetes", hold_http2_watches),
+        ("long poll", "vsphere", hold_long_polls),
+    ]:
+        upstream = rig.streaming_upstream()
+        row(f"Each held {name}", "KiB", [memory_for_each(rig, proxy, upstream, hold) for proxy in rig.proxies(kind, upstream)])
+
+
+def memory_for_each(rig: Rig, proxy: Server, upstream: Server, hold: Callable[[Rig, Server, ExitStack], None]) -> float:
+    def until_upstream_holds(count: range) -> None:
+        give_up = time.monotonic() + 60
+        while upstream.descriptors() not in count:
+            if time.monotonic() > give_up:
+                raise SystemExit(f"the upstream has {upstream.descriptors()} descriptors, and not {count}")
+            time.sleep(0.1)
+
+    until_upstream_holds(range(20))
+    before = proxy.kibibytes("RssAnon")
+    with ExitStack() as held:
+        hold(rig, proxy, held)
+        until_upstream_holds(range(HELD, 2 * HELD))
+        time.sleep(1)
+        each = (proxy.kibibytes("RssAnon") - before) / HELD
+        proxy.stop()
+    return each
 
 
 def punctuality(rig: Rig) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import ssl
@@ -10,16 +11,29 @@ import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 PROXY_CORE, LOAD_CORE = "0", "1"
 PEERS = ["nginx", "HAProxy", "Traefik"]
 
 
+class Tunnel(Enum):
+    """What deadlined does with a CONNECT. The peers take none, so they do the same work without it."""
+
+    OPENED = auto()
+    PASSED = auto()
+
+
 @dataclass(frozen=True)
 class Server:
     process: subprocess.Popen[bytes]
     port: int
+    # The upstream's port, if clients ask for it with CONNECT.
+    tunnel_to: int | None = None
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def cpu_seconds(self) -> float:
         tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
@@ -50,7 +64,8 @@ class Rig(ExitStack):
              "-addext", "basicConstraints=CA:FALSE", "-keyout", self.key, "-out", self.cert],
             check=True, capture_output=True,
         )
-        self.tls = ssl.create_default_context(cafile=self.cert)
+        self.roots = shutil.copy(self.cert, directory / "roots.pem")
+        self.tls = ssl.create_default_context(cafile=self.roots)
 
     def canned_upstream(self, locations: str) -> Server:
         return self._nginx(LOAD_CORE, "", locations)
@@ -59,19 +74,29 @@ class Rig(ExitStack):
         port, script = free_port(), Path(__file__).with_name("streams.py")
         return self._start(LOAD_CORE, [sys.executable, str(script), str(port), str(self.cert), str(self.key)], port)
 
-    def proxies(self, kind: str, upstream: Server) -> list[Server]:
+    def proxies(self, kind: str, upstream: Server, tunnel: Tunnel | None = None) -> list[Server]:
         """deadlined, and then the `PEERS`."""
-        return [self.deadlined(kind, upstream), self.nginx(upstream), self.haproxy(upstream), self.traefik(upstream)]
+        peers = [self.nginx, self.haproxy, self.traefik]
+        return [self.deadlined(kind, upstream, tunnel), *(start(upstream, tunnel) for start in peers)]
 
-    def deadlined(self, kind: str, upstream: Server) -> Server:
+    def deadlined(self, kind: str, upstream: Server, tunnel: Tunnel | None = None) -> Server:
         port = free_port()
         api = {
             "kind": kind, "listen": f"127.0.0.1:{port}", "url": f"https://127.0.0.1:{upstream.port}",
             "ca_file": str(self.cert), "tls": {"cert_file": str(self.cert), "key_file": str(self.key)},
         }
         settings = {"admin": f"127.0.0.1:{free_port()}", "state_dir": f"{port}.state", "budgets": {"default": "1h"}}
+        if tunnel:
+            settings["connect"], api["listen"] = api["listen"], f"127.0.0.1:{free_port()}"
+            api["tunnel"] = "open" if tunnel == Tunnel.OPENED else "pass"
+            del api["tls"]
         self.config(port).write_text(json.dumps({**settings, "upstreams": {"api": api}}))
-        return self.start_again(port)
+        server = self.start_again(port)
+        if tunnel == Tunnel.OPENED:
+            with self.roots.open("a") as roots:
+                roots.write((self.directory / f"{port}.state/ca.pem").read_text())
+            self.tls.load_verify_locations(self.roots)
+        return Server(server.process, port, upstream.port if tunnel else None)
 
     def config(self, port: int) -> Path:
         return self.directory / f"{port}.yaml"
@@ -79,7 +104,11 @@ class Rig(ExitStack):
     def start_again(self, port: int) -> Server:
         return self._start(PROXY_CORE, [str(self.binary), "serve", "--config", str(self.config(port))], port)
 
-    def nginx(self, upstream: Server) -> Server:
+    def nginx(self, upstream: Server, tunnel: Tunnel | None = None) -> Server:
+        if tunnel == Tunnel.PASSED:
+            port, module = free_port(), Path(shutil.which("nginx") or "").parents[1] / "lib/nginx/modules/ngx_stream_module.so"
+            relay = f"listen 127.0.0.1:{port}; proxy_pass 127.0.0.1:{upstream.port}; proxy_buffer_size 64k;"
+            return self._start_nginx(PROXY_CORE, port, f"load_module {module};", f"stream {{ server {{ {relay} }} }}")
         pool = f"upstream api {{ server 127.0.0.1:{upstream.port}; keepalive 64; keepalive_requests 1000000000; }}"
         location = f"""http2 on; client_max_body_size 0; location / {{
             proxy_pass https://api; proxy_http_version 1.1; proxy_set_header Connection "";
@@ -89,29 +118,35 @@ class Rig(ExitStack):
         }}"""
         return self._nginx(PROXY_CORE, pool, location)
 
-    def haproxy(self, upstream: Server) -> Server:
+    def haproxy(self, upstream: Server, tunnel: Tunnel | None = None) -> Server:
         port, both = free_port(), self.directory / "both.pem"
         both.write_text(self.cert.read_text() + self.key.read_text())
+        mode, front, back = "http\nhttp-reuse always", f"ssl crt {both} alpn h2,http/1.1", f"ssl ca-file {self.cert} verifyhost localhost"
+        if tunnel == Tunnel.PASSED:
+            mode, front, back = "tcp", "", ""
         self.config(port).write_text(f"""
             global
                 nbthread 1
                 maxconn 6000
             defaults
-                mode http
-                http-reuse always
+                mode {mode}
                 timeout connect 10s
                 timeout client 1h
                 timeout server 1h
             listen api
-                bind 127.0.0.1:{port} ssl crt {both} alpn h2,http/1.1
-                server api 127.0.0.1:{upstream.port} ssl ca-file {self.cert} verifyhost localhost
+                bind 127.0.0.1:{port} {front}
+                server api 127.0.0.1:{upstream.port} {back}
         \n""")
         return self._start(PROXY_CORE, ["haproxy", "-db", "-f", str(self.config(port))], port)
 
-    def traefik(self, upstream: Server) -> Server:
+    def traefik(self, upstream: Server, tunnel: Tunnel | None = None) -> Server:
         port = free_port()
         service = {"servers": [{"url": f"https://127.0.0.1:{upstream.port}"}], "serversTransport": "api"}
-        self.config(port).write_text(json.dumps({
+        relay = {"tcp": {
+            "routers": {"api": {"rule": "HostSNI(`*`)", "service": "api"}},
+            "services": {"api": {"loadBalancer": {"servers": [{"address": f"127.0.0.1:{upstream.port}"}]}}},
+        }}
+        self.config(port).write_text(json.dumps(relay if tunnel == Tunnel.PASSED else {
             "tls": {"stores": {"default": {"defaultCertificate": {"certFile": str(self.cert), "keyFile": str(self.key)}}}},
             "http": {
                 "routers": {"api": {"rule": "PathPrefix(`/`)", "service": "api", "tls": {}}},
@@ -131,10 +166,7 @@ class Rig(ExitStack):
     def _nginx(self, core: str, http: str, server: str) -> Server:
         port = free_port()
         temporary = "".join(f"{use}_temp_path tmp;" for use in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
-        # Under root, nginx looks for a group `nobody`, which Debian lacks.
-        user = "user root;" if os.geteuid() == 0 else ""
-        self.config(port).write_text(f"""
-            {user} daemon off; master_process off; pid {port}.pid; events {{ worker_connections 12000; }}
+        return self._start_nginx(core, port, "", f"""
             http {{
                 access_log off; keepalive_requests 1000000000; {temporary} {http}
                 server {{
@@ -142,6 +174,12 @@ class Rig(ExitStack):
                     ssl_certificate {self.cert}; ssl_certificate_key {self.key}; {server}
                 }}
             }}""")
+
+    def _start_nginx(self, core: str, port: int, modules: str, block: str) -> Server:
+        # Under root, nginx looks for a group `nobody`, which Debian lacks.
+        user = "user root;" if os.geteuid() == 0 else ""
+        main = f"daemon off; master_process off; pid {port}.pid; events {{ worker_connections 12000; }}"
+        self.config(port).write_text(f"{modules} {user} {main} {block}")
         return self._start(core, ["nginx", "-p", str(self.directory), "-e", "stderr", "-c", str(self.config(port))], port)
 
     def _start(self, core: str, command: list[str], port: int) -> Server:

@@ -1,4 +1,4 @@
-"""An upstream for what nginx cannot play: a quiet watch, a busy one, and a sink for uploads."""
+"""An upstream for what nginx cannot play: a long poll, a quiet watch, a busy one, and a sink for uploads."""
 
 import asyncio
 import json
@@ -25,6 +25,9 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
                     left -= len(await reader.readexactly(min(left, 1 << 20)))
                 writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
                 continue
+            if head.startswith(b"post"):
+                await reader.read()
+                raise ConnectionResetError
             writer.write(HEAD + chunk(0))
             if b"busy" in head:
                 for number in range(1, EVENTS):
