@@ -127,9 +127,18 @@ impl Body {
         })
     }
 
+    /// Lets go of the connection's read buffer, of which what has been read is a part.
+    pub fn detach(&mut self) {
+        self.front = Bytes::copy_from_slice(&self.front);
+    }
+
     fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-        let Poll::Ready(frame) = Pin::new(&mut rest.incoming).poll_frame(cx) else {
+        let frame = match &mut rest.peer {
+            Peer::Client(_) => Pin::new(&mut rest.incoming).poll_frame(cx),
+            Peer::Upstream(lease) => lease.connection.poll_frame(&mut rest.incoming, cx),
+        };
+        let Poll::Ready(frame) = frame else {
             let Some(patience) = rest.patience else { return Poll::Pending };
             ready!(rest.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(cx));
             self.rest = None;

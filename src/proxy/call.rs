@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use tokio::time::timeout_at;
 
 use super::body::Body;
-use super::follow::Followed;
 use super::forward::{Answer, Sending};
 use super::{Upstream, headers, now};
 use crate::dialect::{
@@ -28,7 +27,7 @@ type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// A request, from the moment that its dialect has read it.
 pub struct Call {
     upstream: Arc<Upstream>,
-    request: Arc<Request>,
+    pub request: Arc<Request>,
     body: Option<Body>,
     transit: Arc<Mutex<Transit>>,
     exchange: Box<dyn Exchange>,
@@ -37,17 +36,18 @@ pub struct Call {
     wake_at: Option<Instant>,
     /// For the next request that is sent.
     operation: Option<OperationId>,
-    stamp: Option<Stamp>,
+    /// What the reply's headers say, once the call has ended.
+    pub stamp: Option<Stamp>,
 }
 
 /// How a call ended.
 pub enum Ending {
     Answered(Answer),
     /// The call goes on for as long as the answer's body does.
-    Followed(Box<Followed>),
+    Followed(Answer),
     /// The dialect wrote the reply.
     Made(Box<Response<Bytes>>),
-    Failed(Failure),
+    Failed(Box<Failure>),
 }
 
 impl Call {
@@ -57,7 +57,7 @@ impl Call {
         transit: Arc<Mutex<Transit>>,
         labels: Labels,
         exchange: impl FnOnce(&mut Context<'_>) -> Box<dyn Exchange>,
-    ) -> Self {
+    ) -> Box<Self> {
         let scope = scope(&upstream, &request, labels);
         let (visit, exchange) = upstream.proxy.with_engine(|engine| {
             let now = now();
@@ -75,7 +75,7 @@ impl Call {
             });
             (Some(visit), exchange)
         });
-        Self {
+        Box::new(Self {
             upstream,
             request,
             body: Some(body),
@@ -85,7 +85,7 @@ impl Call {
             wake_at: None,
             operation: None,
             stamp: None,
-        }
+        })
     }
 
     pub fn outlives_client(&self) -> bool {
@@ -93,13 +93,13 @@ impl Call {
     }
 
     /// Returns `None` if the client is `gone` while nothing has been sent for it.
-    pub async fn run(mut self, gone: impl Future<Output = ()>) -> Option<(Ending, Option<Stamp>)> {
+    pub async fn run(&mut self, gone: impl Future<Output = ()>) -> Option<Ending> {
         let mut gone = pin!(gone);
         let mut sending: Option<Pending<Result<Answer, Fault>>> = None;
         let mut looking: Option<Pending<Result<Answer, Fault>>> = None;
         let (mut answer, mut client_left) = (None, false);
         let mut next = self.tell(|exchange, cx| exchange.start(cx))?;
-        let ending = loop {
+        loop {
             match next {
                 Next::Forward(forward) => sending = Some(Box::pin(self.sending(forward).run())),
                 Next::LookUp(request) => {
@@ -107,14 +107,13 @@ impl Call {
                     looking = Some(Box::pin(self.look_up(*request).run()));
                 }
                 Next::Hold => {}
-                Next::Deliver => break Ending::Answered(answer?),
+                Next::Deliver => return answer.map(Ending::Answered),
                 Next::Follow => {
-                    self.request = Arc::new(self.request.detached());
-                    let stamp = self.stamp.take();
-                    return Some((Ending::Followed(Box::new(Followed::new(self, answer?))), stamp));
+                    self.detach();
+                    return answer.map(Ending::Followed);
                 }
-                Next::Answer(response) => break Ending::Made(response),
-                Next::Fail(failure) => break Ending::Failed(failure),
+                Next::Answer(response) => return Some(Ending::Made(response)),
+                Next::Fail(failure) => return Some(Ending::Failed(failure.into())),
             }
             next = tokio::select! {
                 // An answer that is already here wins over the deadline.
@@ -139,8 +138,7 @@ impl Call {
                 }
                 () = self.alarm() => self.check_timer()?,
             };
-        };
-        Some((ending, self.stamp.take()))
+        }
     }
 
     /// Ends when the exchange's timer may be due.
@@ -212,6 +210,8 @@ impl Call {
     }
 
     fn sending(&mut self, forward: Forward) -> Sending {
+        let is_long = forward.traffic == Traffic::LongPoll && forward.rewritten.is_none();
+        let verbatim = is_long.then(|| self.detach());
         let (request, body) = match forward.rewritten {
             Some(request) => {
                 let body = request.body.clone().map(Body::from).or_else(|| self.body.take());
@@ -225,12 +225,21 @@ impl Call {
         Sending {
             upstream: self.upstream.clone(),
             request,
+            verbatim,
             body,
             traffic: forward.traffic,
             intake: forward.reply,
             operation: self.operation.take(),
             transit: self.transit.clone(),
         }
+    }
+
+    /// Goes on with a copy of the request, and returns the original, which holds on to its
+    /// connection's read buffer.
+    fn detach(&mut self) -> Arc<Request> {
+        self.body.iter_mut().for_each(Body::detach);
+        let copy = Arc::new(self.request.detached());
+        std::mem::replace(&mut self.request, copy)
     }
 
     /// A server that has hung still takes connections, so only its silence can show it.
@@ -315,16 +324,13 @@ fn scope(upstream: &Upstream, request: &Request, labels: Labels) -> Scope {
 fn run_errand(upstream: &Arc<Upstream>, Errand { request, exchange }: Errand) {
     let body = request.body.clone().unwrap_or_default().into();
     let request = Arc::new(request);
-    let call = Call::new(
-        upstream.clone(),
-        (request.clone(), body),
-        Arc::default(),
-        Labels::default(),
-        |_| exchange,
-    );
+    let mut call =
+        Call::new(upstream.clone(), (request, body), Arc::default(), Labels::default(), |_| {
+            exchange
+        });
     let owner = upstream.clone();
     upstream.proxy.tasks.spawn(async move {
-        if let Some((Ending::Failed(failure), _)) = call.run(pending()).await {
+        if let Some(Ending::Failed(failure)) = call.run(pending()).await {
             owner.proxy.telemetry.failed(&owner.name, &failure.message(owner.profile, None));
         }
     });

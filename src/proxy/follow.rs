@@ -1,47 +1,28 @@
 //! A streamed reply that its exchange goes on reading, and may end.
 
 use bytes::Bytes;
-use http::response::Parts;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 
 use super::body::{Body, BodyError};
 use super::call::Call;
-use super::forward::Answer;
-use super::pool::Route;
 use crate::dialect::Next;
 
 pub type Stream = UnsyncBoxBody<Bytes, BodyError>;
 
-pub struct Followed {
-    head: Parts,
-    pub route: Route,
-    reader: Reader,
-}
-
 struct Reader {
-    call: Call,
+    call: Box<Call>,
     /// Until the reply has ended.
     body: Option<Body>,
 }
 
-impl Followed {
-    pub fn new(call: Call, answer: Answer) -> Self {
-        Self {
-            head: answer.reply.head,
-            route: answer.route,
-            reader: Reader { call, body: Some(answer.body) },
-        }
-    }
-
-    pub fn into_parts(mut self) -> (Parts, Stream) {
-        self.head.headers.remove(http::header::CONTENT_LENGTH);
-        let frames = futures_util::stream::unfold(self.reader, async |mut reader| {
+pub fn follow(call: Box<Call>, body: Body) -> Stream {
+    let frames =
+        futures_util::stream::unfold(Reader { call, body: Some(body) }, async |mut reader| {
             Some((reader.next().await?.map(Frame::data), reader))
         });
-        (self.head, StreamBody::new(frames).boxed_unsync())
-    }
+    StreamBody::new(frames).boxed_unsync()
 }
 
 impl Reader {

@@ -11,9 +11,10 @@ use tokio::time::{sleep, timeout};
 
 use super::body::Body;
 use super::connect::root_cause;
+use super::connection::{Connection, SendError};
+use super::lend::Loan;
 use super::pool::Route;
 use super::redirect::{self, Destination};
-use super::tunnel::Tunnel;
 use super::{Lender, Upstream, headers, now};
 use crate::config::Origin;
 use crate::dialect::{
@@ -35,6 +36,8 @@ const MAX_REDIRECTS: usize = 10;
 pub struct Sending {
     pub upstream: Arc<Upstream>,
     pub request: Arc<Request>,
+    /// The original, if `request` is a copy. Only it knows the case of its headers' names.
+    pub verbatim: Option<Arc<Request>>,
     /// Taken by the first try that sends it, unless it is all in memory.
     pub body: Option<Body>,
     pub traffic: Traffic,
@@ -46,7 +49,7 @@ pub struct Sending {
 pub struct Answer {
     pub reply: Reply,
     pub body: Body,
-    pub tunnel: Option<Box<Tunnel>>,
+    pub tunnel: Option<Box<Connection>>,
     pub route: Route,
 }
 
@@ -182,40 +185,43 @@ impl Sending {
         } else {
             profile.idle_for_reads
         };
-        let patience = self.budgets(|budgets| budgets.read);
         let loan = match self.lender()? {
-            Some(lender) => Some(Box::pin(lender.loan(patience)).await?),
+            Some(lender) => Some(Box::pin(lender.loan(self.budgets(|it| it.read))).await?),
             None => None,
         };
-        let (mut response, lease) = loop {
+        let (response, lease) = loop {
             let pool = loan.as_ref().map_or(&self.upstream.pool, |loan| &loan.pool);
             let mut lease = pool.take(max_idle).await?;
             let body = self.body.as_ref().and_then(Body::replica).or_else(|| {
                 // After an early reply, the rest of an upload would still be in the way.
-                lease.retire();
+                lease.connection.retire();
                 self.body.take()
             });
-            self.transit.lock().awaiting = Some(lease.route.url);
-            let mut request = self.build(lease.route.origin(), target, body.unwrap_or_default());
-            if let Some(loan) = &loan {
-                request.headers_mut().remove(AUTHORIZATION);
-                request
-                    .headers_mut()
-                    .extend(loan.authorization.clone().map(|value| (AUTHORIZATION, value)));
-            }
-            let before = self.transit.lock().sent.replace(now());
-            let mut error = match lease.connection.sender.try_send_request(request).await {
-                Ok(response) => break (response, lease),
-                Err(error) => error,
+            let before = {
+                let mut transit = self.transit.lock();
+                transit.awaiting = Some(lease.route.url);
+                transit.sent.replace(now())
             };
-            // hyper hands a request back only if it has written none of it.
-            let unsent = error.take_message().map(|request| {
-                self.transit.lock().sent = before;
-                self.body.get_or_insert(request.into_body());
-            });
-            if unsent.is_none() || !lease.reused {
-                return Err(broken(error.error()));
-            }
+            let (origin, body) = (lease.route.origin(), body.unwrap_or_default());
+            let sent = if self.traffic == Traffic::LongPoll {
+                let request = self.build(origin, target, loan.as_deref(), body);
+                Box::pin(lease.connection.send_and_park(request, || self.verbatim = None)).await
+            } else {
+                lease.connection.send(self.build(origin, target, loan.as_deref(), body)).await
+            };
+            let why = match sent {
+                Ok(response) => break (response, lease),
+                Err(SendError::Unsent(body, why)) => {
+                    self.transit.lock().sent = before;
+                    self.body.get_or_insert(*body);
+                    if lease.reused {
+                        continue;
+                    }
+                    why
+                }
+                Err(SendError::Broken(why)) => why,
+            };
+            return Err(why.map_or_else(closed, |why| broken(&why)));
         };
 
         if let Some((lender, loan)) = self.upstream.lender.as_ref().zip(loan)
@@ -225,7 +231,7 @@ impl Sending {
         }
         let route = lease.route.clone();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let tunnel = Some(Box::new(Tunnel::new(hyper::upgrade::on(&mut response), lease)));
+            let tunnel = Some(Box::new(lease.connection));
             let reply = Reply { head: response.into_parts().0, body: None };
             return Ok(Answer { reply, body: Body::default(), tunnel, route });
         }
@@ -250,8 +256,14 @@ impl Sending {
         lender.map(Some).ok_or_else(|| Fault::new(FaultKind::Identity, advice))
     }
 
-    fn build(&self, origin: &Origin, target: &PathAndQuery, body: Body) -> http::Request<Body> {
-        let mut head = self.request.head.clone();
+    fn build(
+        &self,
+        origin: &Origin,
+        target: &PathAndQuery,
+        loan: Option<&Loan>,
+        body: Body,
+    ) -> http::Request<Body> {
+        let mut head = self.verbatim.as_ref().unwrap_or(&self.request).head.clone();
         head.uri = origin.target(target);
         head.version = Version::HTTP_11;
         let is_signed = |header| {
@@ -267,17 +279,22 @@ impl Sending {
         if let Some(operation) = &self.operation {
             headers::set_operation(&mut head.headers, operation);
         }
+        if let Some(loan) = loan {
+            head.headers.remove(AUTHORIZATION);
+            head.headers.extend(loan.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        }
         http::Request::from_parts(head, body)
     }
 }
 
 fn broken(error: &(dyn std::error::Error + 'static)) -> Fault {
     let cause = root_cause(error);
-    // rustls words a plain close as a paragraph about close_notify.
-    let closed = cause
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|io| io.kind() == std::io::ErrorKind::UnexpectedEof);
-    let why =
-        if closed { "closed before the reply was whole".to_owned() } else { cause.to_string() };
-    Fault::new(FaultKind::Reset, format_args!("the connection broke: {why}"))
+    match cause.downcast_ref().map(std::io::Error::kind) {
+        Some(std::io::ErrorKind::UnexpectedEof) => closed(),
+        _ => Fault::new(FaultKind::Reset, format_args!("the connection broke: {cause}")),
+    }
+}
+
+fn closed() -> Fault {
+    Fault::new(FaultKind::Reset, "the connection broke: closed before the reply was whole")
 }

@@ -1,9 +1,11 @@
 //! Does what dialects and the engine decide: listeners, the pipeline, the upstream client, retries,
 //! redirects and tunnels. It names no API.
 
+mod arrival;
 mod body;
 mod call;
 mod connect;
+mod connection;
 pub mod egress;
 mod follow;
 mod forward;

@@ -6,19 +6,18 @@ use std::sync::Arc;
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{Response, Version, response};
 use http_body_util::Either;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use tokio::sync::oneshot;
 
+use super::arrival::Arrival;
 use super::body::Body;
 use super::call::{Call, Ending, render};
-use super::connect::root_cause;
-use super::follow::Stream;
-use super::forward::INSPECT_LIMIT;
+use super::follow::{Stream, follow};
 use super::pool::Route;
-use super::{Upstream, headers, now, redirect};
-use crate::dialect::{Cause, Failure, FaultKind, Intake, Request, masked};
-use crate::engine::{Labels, Stamp};
+use super::{Upstream, headers, now, redirect, tunnel};
+use crate::dialect::{Cause, FaultKind, Request, masked};
+use crate::engine::Labels;
 
 /// The call ended with no reply to give. hyper closes the connection.
 #[derive(Debug, thiserror::Error)]
@@ -47,94 +46,96 @@ pub struct Client {
     pub admitted: bool,
 }
 
-pub async fn handle(
+type Reply = Response<Either<Body, Stream>>;
+
+/// No `async fn`, whose future would keep room for the whole request for as long as it is held.
+pub fn handle(
     upstream: Arc<Upstream>,
     client: Client,
     request: http::Request<Incoming>,
-) -> Result<Response<Either<Body, Stream>>, Abandoned> {
+) -> impl Future<Output = Result<Reply, Abandoned>> {
     upstream.proxy.telemetry.arrived(&upstream.name);
-    let logged = upstream
-        .settings
-        .access_log
-        .then(|| (now(), request.method().clone(), request.uri().clone()));
-    let response = respond(&upstream, client, request).await?;
-    if let Some((began, method, uri)) = logged {
-        let operation = headers::operation(response.headers());
-        upstream.proxy.telemetry.request(
-            &upstream.name,
-            (&method, &masked(uri.path())),
-            response.status(),
-            operation,
-            now() - began,
-        );
+    let logged = (upstream.settings.access_log)
+        .then(|| Box::new((now(), request.method().clone(), masked(request.uri().path()))));
+    let (arrival, upgrade) = Arrival::new(&upstream, request);
+    async move {
+        let response = respond(&upstream, &client, arrival, upgrade).await?;
+        if let Some((began, method, path)) = logged.as_deref() {
+            let (operation, took) = (headers::operation(response.headers()), now() - *began);
+            let telemetry = &upstream.proxy.telemetry;
+            telemetry.request(&upstream.name, (method, path), response.status(), operation, took);
+        }
+        Ok(response)
     }
-    Ok(response)
 }
 
 async fn respond(
     upstream: &Arc<Upstream>,
-    Client { way, admitted }: Client,
-    request: http::Request<Incoming>,
-) -> Result<Response<Either<Body, Stream>>, Abandoned> {
-    let (mut head, incoming) = request.into_parts();
-    let upgrade = head.extensions.remove::<OnUpgrade>();
-    if head.version == Version::HTTP_2 {
-        headers::downgrade(&mut head);
-    }
-    headers::strip_hop_by_hop(&mut head.headers);
-    let transit = Arc::default();
-    let patience = upstream.proxy.engine.lock().budgets().stall();
-    let mut body = Body::from_client(incoming, &transit, patience);
-    let mut request = Request { head, body: None };
-    if !admitted {
-        let failure =
-            Failure::overloaded(&request, "limits.connections", upstream.settings.max_connections);
-        upstream.proxy.telemetry.limit_refusal("connections");
-        return Ok(render(upstream, &request, &failure, None).map(Either::Left));
-    }
-
-    let labels = match labels(upstream, &way, &request) {
-        Ok(labels) => take_in(upstream, &mut request, &mut body).await.map(|()| labels),
-        Err(failure) => Err(failure),
+    client: &Client,
+    mut arrival: Box<Arrival>,
+    upgrade: Option<OnUpgrade>,
+) -> Result<Reply, Abandoned> {
+    let mut call = match arrival.read(upstream, client).await {
+        Ok(labels) => arrival.into_call(upstream, labels),
+        Err(failure) => {
+            return Ok(render(upstream, &arrival.request, &failure, None).map(Either::Left));
+        }
     };
-    let labels = match labels.and_then(|labels| with_carried_id(upstream, &request, labels)) {
-        Ok(labels) => labels,
-        Err(failure) => return Ok(render(upstream, &request, &failure, None).map(Either::Left)),
-    };
-
-    let request = Arc::new(request);
-    let dialect = upstream.dialect.clone();
-    let call = Call::new(upstream.clone(), (request.clone(), body), transit, labels, |cx| {
-        dialect.exchange(cx)
-    });
-    let (ending, stamp) = if call.outlives_client() {
-        run_detached(upstream, &request, call).await
+    let (ending, call) = if call.outlives_client() {
+        run_detached(upstream.clone(), call).await.map_err(|_| Abandoned)?
     } else {
-        call.run(pending()).await
-    }
-    .ok_or(Abandoned)?;
+        (call.run(pending()).await, call)
+    };
+    finish(upstream, &client.way, call, ending.ok_or(Abandoned)?, upgrade)
+}
 
-    let deliver =
-        |head, route, body| Response::from_parts(deliver(route, &way, &request, head), body);
+/// In a task of its own, so that the client's leaving does not drop it.
+fn run_detached(
+    upstream: Arc<Upstream>,
+    mut call: Box<Call>,
+) -> oneshot::Receiver<(Option<Ending>, Box<Call>)> {
+    let (mut sender, receiver) = oneshot::channel();
+    upstream.proxy.clone().tasks.spawn(async move {
+        let ending = call.run(sender.closed()).await;
+        if let Err((ending, call)) = sender.send((ending, call)) {
+            let telemetry = &upstream.proxy.telemetry;
+            telemetry.hung_up(&upstream.name, &call.request.describe(), ending.is_some());
+            if let Some(Ending::Failed(failure)) = ending {
+                render(&upstream, &call.request, &failure, call.stamp.as_ref());
+            }
+        }
+    });
+    receiver
+}
+
+fn finish(
+    upstream: &Upstream,
+    way: &Way,
+    mut call: Box<Call>,
+    ending: Ending,
+    upgrade: Option<OnUpgrade>,
+) -> Result<Reply, Abandoned> {
+    let (stamp, request) = (call.stamp.take(), &*call.request);
     let mut response = match ending {
         Ending::Answered(answer) => {
-            if let Some((tunnel, client)) = answer.tunnel.zip(upgrade) {
-                tokio::spawn(tunnel.join(client, upstream.proxy.telemetry.connection()));
+            if let Some((client, server)) = upgrade.zip(answer.tunnel) {
+                tokio::spawn(tunnel::join(client, server, upstream.proxy.telemetry.connection()));
             }
-            deliver(answer.reply.head, Some(answer.route), Either::Left(answer.body))
+            let head = deliver(Some(answer.route), way, request, answer.reply.head);
+            Response::from_parts(head, Either::Left(answer.body))
         }
-        Ending::Followed(followed) => {
-            let route = followed.route.clone();
-            let (head, stream) = followed.into_parts();
-            deliver(head, Some(route), Either::Right(stream))
+        Ending::Followed(answer) => {
+            let mut head = deliver(Some(answer.route), way, request, answer.reply.head);
+            head.headers.remove(CONTENT_LENGTH);
+            Response::from_parts(head, Either::Right(follow(call, answer.body)))
         }
         Ending::Made(response) => {
             let (mut head, body) = response.into_parts();
             headers::set_proxy_status(&mut head.headers, None);
-            deliver(head, None, Either::Left(body.into()))
+            Response::from_parts(deliver(None, way, request, head), Either::Left(body.into()))
         }
         Ending::Failed(failure) => {
-            let response = render(upstream, &request, &failure, stamp.as_ref());
+            let response = render(upstream, request, &failure, stamp.as_ref());
             let broken =
                 matches!(failure.cause, Cause::Upstream(FaultKind::Connect | FaultKind::Reset));
             if broken && request.is_read() && upstream.proxy.engine.lock().is_observing() {
@@ -151,93 +152,6 @@ async fn respond(
         }
     }
     Ok(response)
-}
-
-/// A run that the request's own headers name wins over its tunnel's.
-fn labels(upstream: &Upstream, way: &Way, request: &Request) -> Result<Labels, Failure> {
-    let own = headers::labels(&request.head.headers, &upstream.settings.id_headers)?;
-    match way {
-        Way::Tunnel(tunnel) if own.run.is_none() => {
-            Ok(Labels { run: tunnel.run.clone(), run_budget: tunnel.run_budget, ..own })
-        }
-        Way::Astray(why) => Err(invalid(request, why)),
-        _ => Ok(own),
-    }
-}
-
-fn with_carried_id(
-    upstream: &Upstream,
-    request: &Request,
-    mut labels: Labels,
-) -> Result<Labels, Failure> {
-    if labels.operation.is_none()
-        && let Some((name, value)) =
-            upstream.dialect.operation_id(request, &upstream.settings.id_headers)
-    {
-        labels.operation = Some(headers::carried_id(name, &value)?);
-    }
-    Ok(labels)
-}
-
-fn invalid(request: &Request, why: &str) -> Failure {
-    Failure::new(Cause::Invalid, format!("{} was not sent: {why}", request.describe()))
-}
-
-/// Reads the body if the dialect needs it, or if the upstream needs its length.
-async fn take_in(
-    upstream: &Upstream,
-    request: &mut Request,
-    body: &mut Body,
-) -> Result<(), Failure> {
-    let unframed = upstream.profile.needs_length
-        && !body.is_end_stream()
-        && !request.head.headers.contains_key(CONTENT_LENGTH);
-    if !body.is_end_stream() && !unframed && upstream.dialect.intake(request) == Intake::Stream {
-        return Ok(());
-    }
-    match body.inspect(INSPECT_LIMIT).await {
-        Ok(Some(whole)) if unframed => {
-            request.set_body(whole.clone());
-            *body = whole.into();
-        }
-        Ok(None) if unframed => {
-            let limit = INSPECT_LIMIT >> 20;
-            return Err(invalid(
-                request,
-                &format!(
-                    "this API takes no chunked body; above {limit} MiB, send a Content-Length"
-                ),
-            ));
-        }
-        Ok(whole) => request.body = whole,
-        Err(error) => {
-            return Err(invalid(
-                request,
-                &format!("its body could not be read: {}", root_cause(&error)),
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// In a task of its own, so that the client's leaving does not drop it.
-async fn run_detached(
-    upstream: &Arc<Upstream>,
-    request: &Arc<Request>,
-    call: Call,
-) -> Option<(Ending, Option<Stamp>)> {
-    let (mut sender, receiver) = oneshot::channel();
-    let (owner, request) = (upstream.clone(), request.clone());
-    upstream.proxy.tasks.spawn(async move {
-        let result = call.run(sender.closed()).await;
-        if let Err(result) = sender.send(result) {
-            owner.proxy.telemetry.hung_up(&owner.name, &request.describe(), result.is_some());
-            if let Some((Ending::Failed(failure), stamp)) = result {
-                render(&owner, &request, &failure, stamp.as_ref());
-            }
-        }
-    });
-    receiver.await.ok()?
 }
 
 fn deliver(

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::connect::{Connection, Connector};
+use super::connect::Connector;
+use super::connection::Connection;
 use super::now;
 use crate::config::Origin;
 use crate::dialect::{Fault, FaultKind};
@@ -34,7 +35,6 @@ pub struct Lease {
     pub connection: Connection,
     pub reused: bool,
     pub route: Route,
-    retired: bool,
 }
 
 /// The URL that a request went to.
@@ -53,9 +53,9 @@ impl Pool {
     /// A connection that has been idle for less than `max_idle`, or else a new one.
     pub async fn take(self: &Arc<Self>, max_idle: Duration) -> Result<Lease, Fault> {
         while let Some((index, mut connection)) = self.pop(max_idle) {
-            if connection.sender.ready().await.is_ok() {
+            if connection.is_ready() {
                 let route = Route { pool: self.clone(), url: index };
-                return Ok(Lease { connection, reused: true, route, retired: false });
+                return Ok(Lease { connection, reused: true, route });
             }
         }
         // Boxed, or the handshake's state would be part of every request's future.
@@ -69,9 +69,7 @@ impl Pool {
     pub fn reap(&self, max_idle: Duration) {
         let now = now();
         let idle = &mut self.state.lock().idle;
-        idle.retain(|(since, connection)| {
-            now < *since + max_idle && !connection.sender.is_closed()
-        });
+        idle.retain_mut(|(since, connection)| now < *since + max_idle && connection.is_ready());
     }
 
     /// Sends later requests to the URL after this one, unless another failure has done so already.
@@ -89,7 +87,7 @@ impl Pool {
             let route = Route { pool: self.clone(), url: index };
             match self.connectors[index].connect().await {
                 Ok(connection) => {
-                    return Ok(Lease { connection, reused: false, route, retired: false });
+                    return Ok(Lease { connection, reused: false, route });
                 }
                 Err(fault) => faults.push(fault),
             }
@@ -114,15 +112,10 @@ impl Route {
 }
 
 impl Lease {
-    /// Keeps it out of the pool, however its reply ends.
-    pub fn retire(&mut self) {
-        self.retired = true;
-    }
-
     /// Its reply has been read to the end.
     pub fn release(self) {
         let mut state = self.route.pool.state.lock();
-        if !self.retired && state.current == self.route.url {
+        if self.connection.is_reusable() && state.current == self.route.url {
             if state.idle.len() >= MAX_IDLE {
                 state.idle.remove(0);
             }

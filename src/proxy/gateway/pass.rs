@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
+use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::InspectReader;
@@ -15,6 +15,8 @@ use crate::proxy::egress;
 
 /// At shutdown, a tunnel that has been quiet for this long is taken to be an idle connection.
 const QUIET: Duration = Duration::from_secs(2);
+/// For each direction. A provider's download would take eight times the system calls with tokio's.
+const BUFFER: usize = 64 << 10;
 
 pub async fn dial(destination: &Destination) -> Result<TcpStream, String> {
     let uri = format!("https://{destination}").parse().map_err(|_| "it is no host name")?;
@@ -39,7 +41,7 @@ pub async fn copy(
     };
     // Either side may leave abruptly, and only the two of them know whether that matters.
     tokio::select! {
-        _ = copy_bidirectional(&mut client, &mut server) => {}
+        _ = copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER) => {}
         () = drained => {}
     }
 }
