@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Context, Exchange, Failure, Fault, FaultKind, Forward, Intake, Next, Reply, Request, Standing,
-    Traffic, masked,
+    Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Request, Standing, Traffic,
+    masked,
 };
 use crate::engine::{
     Action, Digest, Effect, Expiry, Harm, Intent, Limit, Progress, Resource, Sighting, Target,
@@ -34,7 +34,9 @@ pub trait Probe: Send + 'static {
     }
 
     /// Opens a step for a poll that had none, and whose answer is not final.
-    fn adopt(&self, sighting: &Sighting, cx: &mut Context<'_>) -> Option<Wait>;
+    fn adopt(&self, _sighting: &Sighting, _cx: &mut Context<'_>) -> Option<Wait> {
+        None
+    }
 
     /// Acts on what else the answer showed, before the engine takes in its sighting.
     fn learn(&self, _wait: Option<Wait>, _cx: &mut Context<'_>) {}
@@ -113,6 +115,27 @@ impl<P: Probe> Poll<P> {
         !self.asked_again && self.read.arrived + SUSPECT <= limit.deadline
     }
 
+    /// Tells the engine what the answer shows. `None` if the request is no wait.
+    fn judge(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Option<(Wait, Verdict)> {
+        let answer = self.wait.filter(|_| P::SKIPS_REPEATS).map(|wait| (wait, digest(reply)));
+        if let Some((wait, answer)) = answer
+            && let Some(verdict) = cx.engine.observe_again(wait, answer, cx.now)
+        {
+            return Some((wait, verdict));
+        }
+        let sighting = self.probe.sight(reply, self.wait, cx);
+        if let Some((wait, answer)) = answer {
+            cx.engine.remember(wait, answer, &sighting);
+        }
+        if self.wait.is_none()
+            && !matches!(sighting.progress, Progress::Succeeded | Progress::Failed)
+        {
+            self.wait = self.probe.adopt(&sighting, cx);
+        }
+        self.probe.learn(self.wait, cx);
+        self.wait.map(|wait| (wait, cx.engine.observe(wait, &sighting, cx.now)))
+    }
+
     fn cut(&self, wait: Wait, limit: Limit, fault: Option<&Fault>, cx: &mut Context<'_>) -> Next {
         let expiry = cx.engine.cut(wait.step, limit, cx.now);
         let failure = Failure::cut(&expiry, cx.request, fault);
@@ -133,26 +156,7 @@ impl<P: Probe> Exchange for Poll<P> {
         if !is_answer(reply, cx) {
             return Next::Deliver;
         }
-        let answer = self.wait.filter(|_| P::SKIPS_REPEATS).map(|wait| (wait, digest(reply)));
-        if let Some((wait, answer)) = answer
-            && let Some(verdict) = cx.engine.observe_again(wait, answer, cx.now)
-        {
-            return match verdict {
-                Verdict::Cut(limit) => self.cut(wait, limit, None, cx),
-                Verdict::Pass => Next::Deliver,
-            };
-        }
-        let sighting = self.probe.sight(reply, self.wait, cx);
-        if let Some((wait, answer)) = answer {
-            cx.engine.remember(wait, answer, &sighting);
-        }
-        if self.wait.is_none()
-            && !matches!(sighting.progress, Progress::Succeeded | Progress::Failed)
-        {
-            self.wait = self.probe.adopt(&sighting, cx);
-        }
-        self.probe.learn(self.wait, cx);
-        match self.wait.map(|wait| (wait, cx.engine.observe(wait, &sighting, cx.now))) {
+        match self.judge(reply, cx) {
             Some((wait, Verdict::Cut(limit))) => self.cut(wait, limit, None, cx),
             _ => Next::Deliver,
         }
@@ -201,7 +205,7 @@ impl<P: Probe> Exchange for Poll<P> {
                 Next::LookUp(Box::new(self.probe.rewrite(cx.request).unwrap_or(cx.request.clone())))
             }
             Some((wait, limit)) => {
-                let silent = Fault::new(FaultKind::Reset, "the upstream did not answer");
+                let silent = Fault::unanswered();
                 self.cut(wait, limit, Some(cx.transit.fault.as_ref().unwrap_or(&silent)), cx)
             }
             None => self.read.timer(cx),

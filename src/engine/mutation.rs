@@ -240,6 +240,7 @@ impl Engine {
             now,
         );
         step.clean_up = spent.map(|limit| CleanUp { began: now, after: limit.source }.into());
+        step.share_clean_up(operation);
         if !admitted {
             step.phase = Phase::Untimed;
             self.events.push(Event::Full);

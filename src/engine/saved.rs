@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::lifecycle::Entry;
 use super::operation::{Bounds, Name, Operation, Standing, Subject, Trouble};
 use super::pause::Pause;
+use super::record::STALE;
 use super::run::{Proven, Run, RunClock};
 use super::step::{Change, CleanUp, Handle, Phase, Step};
 use super::{
@@ -264,8 +265,13 @@ impl Engine {
         );
         step.holds = 0;
         step.phase = if saved.open { Phase::Open } else { Phase::Closed };
-        // A quiet long poll may have been open until the proxy stopped.
-        step.last_seen = if saved.task.is_some() { saved.last_seen.before(then) } else { now };
+        let last_seen = saved.last_seen.before(then);
+        step.last_seen = match (&saved.task, saved.key) {
+            (Some(_), _) => last_seen,
+            // A quiet long poll may have been open for as long as its record can lag behind.
+            (None, Some(_)) => now.min(last_seen + 2 * STALE),
+            (None, None) => now,
+        };
         step.clean_up = saved.clean_up.map(|since| since.clean_up(then));
         step.last_state = saved.last_state;
         step.reported.cut = saved.cut;

@@ -161,6 +161,13 @@ impl Step {
         (self.allowance, self.remedy) = (allowance.map(Box::new), remedy);
     }
 
+    /// A repeated read has the fresh budget of its named operation's latest clean-up.
+    pub fn share_clean_up(&mut self, operation: &Operation) {
+        if let Some(name) = operation.name.as_ref().filter(|_| self.is_read()) {
+            self.clean_up.clone_from(&name.clean_up);
+        }
+    }
+
     pub fn own_limit(&self) -> Option<Limit> {
         Limit::new(self.started, **self.allowance.as_ref()?, Extent::Step)
     }

@@ -116,10 +116,7 @@ impl Engine {
             step.holds += 1;
             visit.held.push(key);
         }
-        if let Some(name) = self.operations[step.operation].name.as_ref().filter(|_| step.is_read())
-        {
-            step.clean_up.clone_from(&name.clean_up);
-        }
+        step.share_clean_up(&self.operations[step.operation]);
         Some(Wait::new(key, target))
     }
 
@@ -323,8 +320,8 @@ impl Engine {
     fn is_polled_past(&mut self, key: StepKey, answer: Digest, now: Instant) -> bool {
         let step = &mut self.steps[key];
         let operation = &self.operations[step.operation];
+        step.share_clean_up(operation);
         if let Some(name) = operation.name.as_ref().filter(|_| step.is_read()) {
-            step.clean_up.clone_from(&name.clean_up);
             let interrupted = name.last_mutation.max(name.last_cut.filter(|_| !step.reported.cut));
             step.chain.take_if(|chain| Some(chain.began) < interrupted);
         }

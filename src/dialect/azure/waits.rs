@@ -121,10 +121,6 @@ impl Probe for Provisioning {
         }
     }
 
-    fn adopt(&self, _: &Sighting, _: &mut Context<'_>) -> Option<Wait> {
-        None
-    }
-
     fn after_cut(&self, wait: Wait, _: &Expiry, failure: Failure, cx: &mut Context<'_>) -> Failure {
         aftermath(failure, wait, cx)
     }

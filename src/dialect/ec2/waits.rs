@@ -106,10 +106,6 @@ impl Probe for States {
         Sighting::new(progress, words)
     }
 
-    fn adopt(&self, _: &Sighting, _: &mut Context<'_>) -> Option<Wait> {
-        None
-    }
-
     fn after_cut(
         &self,
         _: Wait,

@@ -211,9 +211,8 @@ struct NamedWatch(Option<Wait>);
 
 impl Watched for NamedWatch {
     fn begin(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
-        let opened = self.0.or_else(|| Repeated::adopt_by_path(cx));
-        // Only joining gives a step the fresh budget of a clean-up that is under way.
-        self.0 = Repeated::join(cx).or(opened);
+        // Joined again, as a clean-up may have begun since the request arrived.
+        self.0 = Repeated::adopt_by_path(cx);
         Ok(())
     }
 

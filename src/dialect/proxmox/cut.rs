@@ -15,7 +15,7 @@ pub struct Note {
     pub guest: Option<Guest>,
     pub goal: Option<Goal>,
     pub power_post: Option<PowerPost>,
-    pub stop: Option<Stop>,
+    pub stop: Option<Box<Stop>>,
     /// Whether Proxmox will power the guest off by itself, under `on_expiry: force_off`.
     pub forced_off: bool,
 }

@@ -44,7 +44,11 @@ struct Stopping {
 }
 
 impl Stop {
-    pub fn prepare(upid: Upid<'_>, on_expiry: Option<OnExpiry>, request: &Request) -> Option<Self> {
+    pub fn prepare(
+        upid: Upid<'_>,
+        on_expiry: Option<OnExpiry>,
+        request: &Request,
+    ) -> Option<Box<Self>> {
         let stoppable =
             Some(upid.stoppable()).filter(|&stoppable| is_wanted(stoppable, on_expiry))?;
         let [node, task] =
@@ -58,7 +62,7 @@ impl Stop {
             })
             .collect();
         let order = Order { path: format!("/api2/json/nodes/{node}/tasks/{task}"), credentials };
-        Some(Self { stoppable, order: Mutex::new(Some(order)) })
+        Some(Box::new(Self { stoppable, order: Mutex::new(Some(order)) }))
     }
 
     pub fn is_wanted(&self, on_expiry: Option<OnExpiry>) -> bool {

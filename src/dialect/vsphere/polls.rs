@@ -50,8 +50,14 @@ struct EventPoll {
     login: Digest,
     vm: String,
     encoding: Encoding,
-    /// Whether it asks for the start. Otherwise it asks for the result.
-    for_start: bool,
+    asks: Asks,
+}
+
+/// Which of a customization's events a query is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Asks {
+    Start,
+    Result,
 }
 
 /// The exchange for a read, if it may be a wait.
@@ -171,10 +177,6 @@ impl Probe for PowerPoll {
     fn harm(&self, _: Wait, _: &Context<'_>) -> Harm {
         Harm::Worse
     }
-
-    fn adopt(&self, _: &Sighting, _: &mut Context<'_>) -> Option<Wait> {
-        None
-    }
 }
 
 impl ShutdownPoll {
@@ -221,16 +223,17 @@ impl EventPoll {
         call: &Call,
         cx: &mut Context<'_>,
     ) -> Option<Box<dyn Exchange>> {
-        let (vm, for_start) = call.read(cx.request, |arguments| {
+        let (vm, asks) = call.read(cx.request, |arguments| {
             let spec = arguments.get("filter")?;
             let types: Vec<_> = spec.all("eventTypeId").into_iter().map(Node::text).collect();
-            let for_start = types == [customization::STARTED];
-            let for_result =
-                !types.is_empty() && types.iter().all(|it| customization::is_result(it));
-            Some((customization::filtered_vm(spec).filter(|_| for_start || for_result)?, for_start))
+            let asks = match &types[..] {
+                [only] if only == customization::STARTED => Asks::Start,
+                [_, ..] if types.iter().all(|it| customization::is_result(it)) => Asks::Result,
+                _ => return None,
+            };
+            Some((customization::filtered_vm(spec)?, asks))
         })?;
-        let probe =
-            Self { vsphere: vsphere.clone(), login, vm, encoding: call.encoding, for_start };
+        let probe = Self { vsphere: vsphere.clone(), login, vm, encoding: call.encoding, asks };
         let wait = probe.with(cx.now, |it| it.join(cx))?;
         Some(Poll::boxed(probe, wait, cx))
     }
@@ -250,13 +253,12 @@ impl Probe for EventPoll {
         let sighting = Document::of_success(self.encoding, reply).and_then(|document| {
             let events = document.results();
             self.with(cx.now, |it| {
-                if self.for_start {
-                    it.read_all(&events, cx.now)
-                } else {
-                    it.read(&events, cx.now)
+                match self.asks {
+                    Asks::Start => it.read_all(&events, cx.now),
+                    Asks::Result => it.read(&events, cx.now),
                 }
                 // The client takes any event for its answer, even an earlier customization's.
-                let answered = !self.for_start && !events.is_empty();
+                let answered = self.asks == Asks::Result && !events.is_empty();
                 let progress = match answered {
                     true => Progress::Succeeded,
                     false => Progress::Unclear(Digest::PUBLIC.with(&[&events.len().to_le_bytes()])),

@@ -138,15 +138,16 @@ fn an_address_that_is_looked_up_after_a_restart_is_no_timeout() {
 
 #[test]
 fn a_new_attempt_after_a_restart_gets_a_whole_budget_for_its_address() {
-    let attempts: [fn(&mut Lab); 3] = [
-        |lab| lab.session = "another".to_owned(),
-        |lab| lab.start("ResetVM_Task", "vm-1", "", "task-1"),
-        |lab| lab.sleep(91),
+    let attempts: [(_, fn(&mut Lab)); 4] = [
+        (40, |lab| lab.session = "another".to_owned()),
+        (40, |lab| lab.start("ResetVM_Task", "vm-1", "", "task-1")),
+        (40, |lab| lab.sleep(91)),
+        (151, |_| {}),
     ];
-    for attempt in attempts {
+    for (downtime, attempt) in attempts {
         let mut lab = Lab::new("default: 1m");
         wait_for_address(&mut lab, "a");
-        lab.restart(40);
+        lab.restart(downtime);
         attempt(&mut lab);
         let (began, collector) = (lab.seconds(), wait_for_address(&mut lab, "b"));
         let open = lab.wait(&collector);

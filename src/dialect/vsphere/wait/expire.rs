@@ -130,12 +130,11 @@ impl LongPoll {
         Some(Next::Fail(Failure::cut(&cx.engine.cut_named(cx.visit, cx.now)?, cx.request, None)))
     }
 
-    /// The fresh budget of a clean-up in the named operation, which a step gets by being joined.
+    /// The fresh budget of a clean-up in the named operation.
     fn clean_up_limit(&self, cx: &mut Context<'_>) -> Option<Limit> {
         let topic = hex::encode(self.collector.to_bytes());
         let intent = actions::intent(Action::POLL, actions::resource(&self.call.this, cx));
-        cx.engine.adopt(cx.visit, intent, Target::Topic(&topic), cx.now);
-        let wait = cx.engine.join(cx.visit, Target::Topic(&topic))?;
+        let wait = cx.engine.adopt(cx.visit, intent, Target::Topic(&topic), cx.now);
         cx.engine.limit(wait.step, cx.now).filter(|limit| limit.extent == Extent::CleanUp)
     }
 
