@@ -69,7 +69,7 @@ pub fn recognize(
 ) -> Option<Box<dyn Exchange>> {
     let (spec, fetched) = match &*call.method {
         "Fetch" if Job::of(&call.this).is_some() => {
-            let path = call.fetched(cx.request)?;
+            let path = call.fetched.clone()?;
             (Spec::property(call.this.clone(), path.clone()), Some(path))
         }
         "RetrieveProperties" | "RetrievePropertiesEx" => {

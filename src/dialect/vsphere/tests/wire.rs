@@ -17,7 +17,7 @@ fn a_call_is_read_by_local_names_and_only_as_far_as_its_target() {
     for payload in [
         r#"<Fetch><_this type="Task">a&amp;b</_this></Fetch>"#,
         r#"<!-- c --> <v:Fetch><v:_this i:type="Ref" type='Task'> a&#38;b </v:_this></v:Fetch>"#,
-        r#"<Fetch><_this type="Task"><![CDATA[a&b]]></_this><never closed"#,
+        r#"<Fetch><_this type="Task"><![CDATA[a&b]]></_this><prop>info</prop><never closed"#,
     ] {
         assert_eq!(call(&envelope(payload)), expected, "{payload}");
         let marked = format!("\u{feff}<?xml version=\"1.0\"?>\n{}", envelope(payload));

@@ -34,6 +34,8 @@ pub struct Call {
     pub encoding: Encoding,
     pub method: String,
     pub this: Reference,
+    /// The property that a `Fetch` asks for.
+    pub fetched: Option<String>,
 }
 
 impl Api {
@@ -56,20 +58,26 @@ impl Api {
 
 impl Call {
     pub fn of(encoding: Encoding, request: &Request) -> Option<Self> {
-        let (method, this) = match encoding {
+        let (method, this, fetched) = match encoding {
             Encoding::Soap => {
                 let tree = Tree::parse_head(request.bytes())?;
                 let method = tree.payload()?;
-                (method.name().to_owned(), Node::Soap(method.child("_this")?).reference()?)
+                let this = Node::Soap(method.child("_this")?).reference()?;
+                (
+                    method.name().to_owned(),
+                    this,
+                    method.child("prop").map(|it| it.text().into_owned()),
+                )
             }
             Encoding::Json => {
                 let [kind, id, member] = json_path(request.path())?;
                 let this = Reference::checked(kind, &percent_decode_str(id).decode_utf8().ok()?)?;
                 // A GET reads one property, as SOAP's `Fetch` does.
-                (if request.is_read() { "Fetch" } else { member }.to_owned(), this)
+                let fetched = request.is_read().then(|| member.to_owned());
+                (if request.is_read() { "Fetch" } else { member }.to_owned(), this, fetched)
             }
         };
-        Some(Self { encoding, method, this })
+        Some(Self { encoding, method, this, fetched })
     }
 
     /// Reads the whole request, and gives its arguments to `read`.
@@ -79,14 +87,6 @@ impl Call {
         read: impl FnOnce(Node<'_>) -> Option<T>,
     ) -> Option<T> {
         read(Document::parse(self.encoding, request.bytes())?.arguments()?)
-    }
-
-    /// The property that a `Fetch` asks for.
-    pub fn fetched(&self, request: &Request) -> Option<String> {
-        match self.encoding {
-            Encoding::Soap => self.read(request, |it| Some(it.get("prop")?.text().into_owned())),
-            Encoding::Json => json_path(request.path()).map(|[_, _, member]| member.to_owned()),
-        }
     }
 }
 

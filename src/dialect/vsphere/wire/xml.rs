@@ -36,12 +36,15 @@ pub fn operation_id(body: &[u8]) -> Option<String> {
 
 impl<'a> Tree<'a> {
     pub fn parse(body: &'a [u8]) -> Option<Self> {
-        Self::parse_through(body, None)
+        Self::parse_through(body, |_, _| false)
     }
 
-    /// Reads a request only as far as its target, which comes before the arguments.
+    /// Reads a request only as far as its target, which comes before the arguments. A `Fetch` has
+    /// one short argument, which says what it is for, so that is read too.
     pub fn parse_head(body: &'a [u8]) -> Option<Self> {
-        Self::parse_through(body, Some("_this"))
+        Self::parse_through(body, |parent, name| {
+            name == if parent == "Fetch" { "prop" } else { "_this" }
+        })
     }
 
     /// The method's element in a request, and the response's or the fault's in a reply.
@@ -53,11 +56,12 @@ impl<'a> Tree<'a> {
         (self.0.first()?.name == "Envelope").then_some(Element { entries: &self.0, at: 0 })
     }
 
-    fn parse_through(body: &'a [u8], last: Option<&str>) -> Option<Self> {
+    /// Stops after the element for which `is_last` holds, given its parent's name and its own.
+    fn parse_through(body: &'a [u8], is_last: fn(&str, &str) -> bool) -> Option<Self> {
         let text = std::str::from_utf8(body).ok()?.trim_start_matches('\u{feff}');
         let mut reader = Reader::from_str(text);
         let position = |reader: &Reader<_>| usize::try_from(reader.buffer_position()).ok();
-        let mut entries = Vec::with_capacity(if last.is_some() { 8 } else { 48 });
+        let mut entries = Vec::with_capacity(16);
         // Each open element, and where its content starts.
         let mut open = smallvec::SmallVec::<[(usize, usize); 16]>::new();
         loop {
@@ -79,7 +83,8 @@ impl<'a> Tree<'a> {
                     let ((at, start), end) = (open.pop()?, entries.len());
                     let entry = entries.get_mut(at)?;
                     (entry.content, entry.end) = (text.get(start..before)?, end);
-                    if open.is_empty() || Some(entry.name) == last {
+                    let name = entry.name;
+                    if open.last().is_none_or(|&(parent, _)| is_last(entries[parent].name, name)) {
                         return Some(Self(entries));
                     }
                 }
