@@ -27,9 +27,13 @@ impl Action {
 
 /// The thing that an operation changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resource {
-    name: Arc<str>,
-    label: Arc<str>,
+#[serde(transparent)]
+pub struct Resource(Arc<Names>);
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Names {
+    name: Box<str>,
+    label: Box<str>,
     shared: bool,
 }
 
@@ -76,28 +80,34 @@ pub enum Work {
 impl Resource {
     /// Rules match `name` (`qemu/1301`); messages show `label` (`VM 1301`).
     pub fn new(name: &str, label: &str) -> Self {
+        Self(Names::new(name, label).into())
+    }
+
+    /// A name for many unrelated things, such as a storage's files. No step on it continues another.
+    pub fn shared(name: &str, label: &str) -> Self {
+        Self(Names { shared: true, ..Names::new(name, label) }.into())
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.shared
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub fn label(&self) -> &str {
+        &self.0.label
+    }
+}
+
+impl Names {
+    fn new(name: &str, label: &str) -> Self {
         Self {
             name: printable(name, 600).into(),
             label: printable(label, 160).into(),
             shared: false,
         }
-    }
-
-    /// A name for many unrelated things, such as a storage's files. No step on it continues another.
-    pub fn shared(name: &str, label: &str) -> Self {
-        Self { shared: true, ..Self::new(name, label) }
-    }
-
-    pub(super) fn is_shared(&self) -> bool {
-        self.shared
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn label(&self) -> &str {
-        &self.label
     }
 }
 
