@@ -53,9 +53,10 @@ impl Session {
         loop {
             let rest = input.get_mut(received.used..).unwrap_or_default();
             let (used, flow) = self.step(rest, &mut deliver, replies).inspect_err(|_| {
-                if self.state().wants_write() {
-                    let _ = self.step(&mut [], &mut deliver, replies);
-                }
+                // rustls hands over what it has queued before it would look at the input again.
+                while self.state().wants_write()
+                    && self.step(&mut [], &mut deliver, replies).is_ok()
+                {}
             })?;
             received.used += used;
             match flow {

@@ -25,6 +25,9 @@ const BURST: usize = 128 << 10;
 const RECORD: usize = (16 << 10) + 2048 + 5;
 /// The most that may wait for its end: rustls's limit on a handshake message, and one record.
 const MAX_PARTIAL: usize = (64 << 10) + RECORD;
+/// Room for a burst before and after its encryption, or for the most that one read can leave.
+const SCRATCH_SIZE: usize = 2 * BURST + RECORD;
+const _: () = assert!(MAX_PARTIAL + BURST + RECORD <= SCRATCH_SIZE);
 
 thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
@@ -85,7 +88,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Stream<T> {
         self.session.receive(&mut [], |_| {}, &mut self.unsent)?;
         while self.session.state().is_handshaking() {
             if let Some(ended) = self.ended.take() {
-                return Err(ended.err().unwrap_or(ErrorKind::UnexpectedEof.into()));
+                let failed = ended.err().filter(|error| error.kind() != ErrorKind::UnexpectedEof);
+                let closed =
+                    || io::Error::new(ErrorKind::UnexpectedEof, "closed in the TLS handshake");
+                return Err(failed.unwrap_or_else(closed));
             }
             poll_fn(|cx| self.poll_send(cx)).await?;
             poll_fn(|cx| self.poll_receive(cx, &mut ReadBuf::new(&mut []))).await;
@@ -97,7 +103,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Stream<T> {
     /// Reads the socket once, and decrypts into `buf` and then into `unread`.
     fn poll_receive(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<()> {
         with_scratch(|scratch| {
-            let kept = self.partial.len();
+            let (kept, unsent) = (self.partial.len(), self.unsent.len());
             let mut input =
                 ReadBuf::new(&mut scratch[..kept + buf.remaining().min(BURST) + RECORD]);
             input.advance(kept);
@@ -109,11 +115,13 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Stream<T> {
                 }
                 Ok(()) => self.decrypt(input.filled_mut(), buf).unwrap_or_else(|error| {
                     self.writing = Writing::Closed;
-                    // The alert, if the socket takes it at once.
-                    let _ = self.poll_send(cx);
                     Some(Err(error))
                 }),
             };
+            if self.unsent.len() > unsent {
+                // The peer may be waiting for this, as for the refusal to renegotiate.
+                let _ = self.poll_send(cx);
+            }
             Poll::Ready(())
         })
     }
@@ -251,11 +259,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Stream<T> {
     }
 }
 
-/// Room for a burst before and after its encryption. Only the pages that get used are resident.
 fn with_scratch<R>(work: impl FnOnce(&mut [u8]) -> R) -> R {
     let mut scratch = SCRATCH.take();
     if scratch.is_empty() {
-        scratch = vec![0; 2 * BURST + RECORD];
+        scratch = vec![0; SCRATCH_SIZE];
     }
     let result = work(&mut scratch);
     SCRATCH.set(scratch);

@@ -187,3 +187,14 @@ async fn a_handshake_that_is_no_tls_or_has_no_end_is_refused() {
         assert_eq!(Stream::accept(server(&TLS13, 1), near).await.err().unwrap().kind(), kind);
     }
 }
+
+#[tokio::test]
+async fn an_alert_is_sent_even_behind_other_records() {
+    let (mut config, mut asking) =
+        (ServerConfig::clone(&server(&TLS13, 1)), ClientConfig::clone(&client(&Trust::Insecure)));
+    (config.alpn_protocols, asking.alpn_protocols) = (vec![b"http/1.1".into()], vec![b"h2".into()]);
+    let (near, far) = duplex(1 << 16);
+    let theirs = TlsConnector::from(Arc::new(asking)).connect(name(), far);
+    let (_, theirs) = tokio::join!(Stream::accept(config.into(), near), theirs);
+    assert!(theirs.unwrap_err().to_string().contains("NoApplicationProtocol"));
+}
