@@ -126,7 +126,8 @@ impl Request {
         let copy = |(name, value): (&HeaderName, &HeaderValue)| {
             Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
         };
-        head.headers = self.head.headers.iter().filter_map(copy).collect();
+        head.headers.reserve(self.head.headers.keys_len());
+        head.headers.extend(self.head.headers.iter().filter_map(copy));
         Self { head, body: self.body.as_deref().map(Bytes::copy_from_slice) }
     }
 

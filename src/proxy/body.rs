@@ -127,9 +127,13 @@ impl Body {
         })
     }
 
-    /// Lets go of the connection's read buffer, of which what has been read is a part.
-    pub fn detach(&mut self) {
-        self.front = Bytes::copy_from_slice(&self.front);
+    pub fn is_streaming(&self) -> bool {
+        self.rest.is_some()
+    }
+
+    /// Takes a `copy` of a body that has all been read in place of the original.
+    pub fn detach(&mut self, copy: Bytes) {
+        self.front = copy;
     }
 
     fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {

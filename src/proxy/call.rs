@@ -237,8 +237,10 @@ impl Call {
     /// Goes on with a copy of the request, and returns the original, which holds on to its
     /// connection's read buffer.
     fn detach(&mut self) -> Arc<Request> {
-        self.body.iter_mut().for_each(Body::detach);
         let copy = Arc::new(self.request.detached());
+        if let Some((body, bytes)) = self.body.as_mut().zip(copy.body.clone()) {
+            body.detach(bytes);
+        }
         std::mem::replace(&mut self.request, copy)
     }
 

@@ -8,6 +8,7 @@ use http::uri::PathAndQuery;
 use http::{StatusCode, Version};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
+use tokio_util::either::Either;
 
 use super::body::Body;
 use super::connect::root_cause;
@@ -192,24 +193,20 @@ impl Sending {
         let (response, lease) = loop {
             let pool = loan.as_ref().map_or(&self.upstream.pool, |loan| &loan.pool);
             let mut lease = pool.take(max_idle).await?;
-            let body = self.body.as_ref().and_then(Body::replica).or_else(|| {
-                // After an early reply, the rest of an upload would still be in the way.
-                lease.connection.retire();
-                self.body.take()
-            });
+            let body = self.body.as_ref().and_then(Body::replica).or_else(|| self.body.take());
             let before = {
                 let mut transit = self.transit.lock();
                 transit.awaiting = Some(lease.route.url);
                 transit.sent.replace(now())
             };
-            let (origin, body) = (lease.route.origin(), body.unwrap_or_default());
+            let request =
+                self.build(lease.route.origin(), target, loan.as_deref(), body.unwrap_or_default());
             let sent = if self.traffic == Traffic::LongPoll {
-                let request = self.build(origin, target, loan.as_deref(), body);
-                Box::pin(lease.connection.send_and_park(request, || self.verbatim = None)).await
+                Either::Left(lease.connection.send_and_park(request, || self.verbatim = None))
             } else {
-                lease.connection.send(self.build(origin, target, loan.as_deref(), body)).await
+                Either::Right(lease.connection.send(request))
             };
-            let why = match sent {
+            let why = match sent.await {
                 Ok(response) => break (response, lease),
                 Err(SendError::Unsent(body, why)) => {
                     self.transit.lock().sent = before;

@@ -136,7 +136,7 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
     let options = headers.get_all(CONNECTION).into_iter().filter_map(|value| value.to_str().ok());
     let listed = options.flat_map(|options| options.split(',')).map(str::trim);
     let mut upgrade = false;
-    for option in listed {
+    for option in listed.filter(|option| !option.eq_ignore_ascii_case("keep-alive")) {
         upgrade |= option.eq_ignore_ascii_case(UPGRADE.as_str());
         let named = headers.keys().filter(|name| name.as_str().eq_ignore_ascii_case(option));
         doomed.extend(named.filter(|&name| ![UPGRADE, TE].contains(name)).cloned());

@@ -6,6 +6,7 @@ mod body;
 mod call;
 mod connect;
 mod connection;
+mod conversation;
 pub mod egress;
 mod follow;
 mod forward;

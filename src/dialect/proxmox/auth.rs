@@ -14,9 +14,9 @@ pub fn credentials(request: &Request) -> Option<Credentials<'_>> {
         .or_else(|| value(request, AUTHORIZATION, b"PVEAuthCookie"));
     let credential = ticket.or_else(|| value(request, AUTHORIZATION, b"PVEAPIToken"))?;
     let identity = if ticket.is_some() { ticket_user } else { token_id };
-    let identity = match percent_decode(credential).into() {
-        Cow::Borrowed(plain) => Cow::Borrowed(identity(plain)?),
-        Cow::Owned(decoded) => Cow::Owned(identity(&decoded)?.to_vec()),
+    let identity = match memchr::memchr(b'%', credential) {
+        None => Cow::Borrowed(identity(credential)?),
+        Some(_) => Cow::Owned(identity(&Cow::from(percent_decode(credential)))?.to_vec()),
     };
     Some(Credentials { identity, credential })
 }

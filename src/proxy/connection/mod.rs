@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::TRANSFER_ENCODING;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -25,6 +25,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use self::wire::{Position, Progress, Socket, Tail, Wire};
 use super::body::Body;
@@ -40,12 +41,20 @@ pub struct Connection {
     position: Arc<Mutex<Position>>,
     /// While a chunked reply is being read.
     stream: Option<Box<Stream>>,
-    reusable: bool,
+    /// Whether the request's body comes as a stream, so that a flush need not be its end.
+    uploading: bool,
+    /// Whether it has had a stand-in's head, which does not say if the server means to close.
+    resumed: bool,
 }
 
 enum State {
     Active(Box<Active>),
     Parked(Wire),
+    /// The reply began before the request had ended. A client may read none of it until it has sent
+    /// everything, so the sending goes on in a task of its own.
+    Duplex {
+        _task: AbortOnDropHandle<()>,
+    },
     /// After a 101, the wire goes on as a tunnel.
     Ended(Option<Wire>),
 }
@@ -75,18 +84,19 @@ type Replied = Result<Response<Incoming>, TrySendError<Request<Body>>>;
 impl Connection {
     pub fn new(socket: Box<dyn Socket>) -> Self {
         let wire = Wire::new(socket);
-        Self { position: wire.position(), state: State::active(wire), stream: None, reusable: true }
+        Self {
+            position: wire.position(),
+            state: State::active(wire),
+            stream: None,
+            uploading: false,
+            resumed: false,
+        }
     }
 
     /// Whether it can take a request. Nothing else notices that an idle connection has closed.
     pub fn is_ready(&mut self) -> bool {
         self.drive_now();
-        self.reusable && matches!(&self.state, State::Active(active) if active.sender.is_ready())
-    }
-
-    /// Makes its present request its last.
-    pub fn retire(&mut self) {
-        self.reusable = false;
+        matches!(&self.state, State::Active(active) if active.sender.is_ready())
     }
 
     #[cfg(test)]
@@ -94,8 +104,9 @@ impl Connection {
         matches!(self.state, State::Parked(_))
     }
 
+    /// Whether it is worth keeping once its reply has ended.
     pub fn is_reusable(&self) -> bool {
-        self.reusable
+        !self.resumed && matches!(self.state, State::Active(_))
     }
 
     pub fn send(
@@ -103,33 +114,37 @@ impl Connection {
         request: Request<Body>,
     ) -> impl Future<Output = Result<Response<Incoming>, SendError>> {
         let started = self.start(request);
-        async move { self.reply(started?).await }
+        async move {
+            give_way().await;
+            let replied = self.reply(started?).await;
+            give_way().await;
+            replied
+        }
     }
 
     /// The same for a request that is long in being answered. It calls `parked` once it has left.
-    pub async fn send_and_park(
+    pub fn send_and_park(
         &mut self,
         request: Request<Body>,
         parked: impl FnOnce(),
-    ) -> Result<Response<Incoming>, SendError> {
-        let mut reply = pin!(self.start(request)?);
-        let early = poll_fn(|cx| match self.poll_reply(reply.as_mut(), cx) {
-            Poll::Pending if self.awaits_first_byte() => Poll::Ready(None),
-            replied => replied.map(Some),
-        });
-        if let Some(replied) = early.await {
-            return replied;
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> {
+        let started = self.start(request).map(Box::pin);
+        async move {
+            let mut reply = started?;
+            let early = poll_fn(|cx| match self.poll_reply(reply.as_mut(), cx) {
+                Poll::Pending if self.has_sent_all() && self.position.lock().heard.is_none() => {
+                    Poll::Ready(None)
+                }
+                replied => replied.map(Some),
+            });
+            if let Some(replied) = early.await {
+                return replied;
+            }
+            self.park();
+            drop(reply);
+            parked();
+            self.reply_when_parked().await
         }
-        self.park();
-        parked();
-        poll_fn(|cx| self.poll_news(cx)).await;
-        let stand_in = self.unpark(b"").ok_or(SendError::Broken(None))?;
-        self.reply(stand_in).await.map_err(
-            |(SendError::Unsent(_, why) | SendError::Broken(why))| {
-                // Whatever became of the stand-in, the request itself has been sent.
-                SendError::Broken(why)
-            },
-        )
     }
 
     /// The next piece of the latest reply's `body`, which is replaced when the connection unparks.
@@ -138,12 +153,16 @@ impl Connection {
         body: &mut Incoming,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        if matches!(self.state, State::Parked(_)) {
-            ready!(self.poll_news(cx));
-            // If this fails, the old body reports that it is incomplete.
-            if let Some(resumed) = self.unpark_stream() {
-                *body = resumed;
+        match &mut self.state {
+            State::Duplex { .. } => return Pin::new(body).poll_frame(cx),
+            State::Parked(wire) => {
+                ready!(wire.poll_readable(cx));
+                // If this fails, the old body reports that it is incomplete.
+                if let Some(resumed) = self.unpark_stream() {
+                    *body = resumed;
+                }
             }
+            State::Active(_) | State::Ended(_) => {}
         }
         // The body has news only when the driver is polled, so it needs no waker of its own.
         let mut next = || Pin::new(&mut *body).poll_frame(&mut Context::from_waker(Waker::noop()));
@@ -159,8 +178,6 @@ impl Connection {
             (Poll::Pending, Some(stream)) => {
                 let between_chunks = stream.is_between_chunks(&self.position.lock());
                 if between_chunks && stream.poll_quiet(cx).is_ready() {
-                    // The stand-in's head does not say whether the server means to close.
-                    self.retire();
                     self.park();
                 }
             }
@@ -186,6 +203,7 @@ impl Connection {
         request: Request<Body>,
     ) -> Result<impl Future<Output = Replied> + use<>, SendError> {
         self.position.lock().request = Progress::Unwritten;
+        self.uploading = request.body().is_streaming();
         match &mut self.state {
             State::Active(active) => Ok(active.sender.try_send_request(request)),
             _ => Err(SendError::Unsent(request.into_body().into(), None)),
@@ -200,6 +218,17 @@ impl Connection {
         poll_fn(|cx| self.poll_reply(reply.as_mut(), cx)).await
     }
 
+    async fn reply_when_parked(&mut self) -> Result<Response<Incoming>, SendError> {
+        if let State::Parked(wire) = &mut self.state {
+            poll_fn(|cx| wire.poll_readable(cx)).await;
+        }
+        let stand_in = self.unpark(b"").ok_or(SendError::Broken(None))?;
+        let replied = Box::pin(self.reply(stand_in)).await;
+        // Whatever became of the stand-in, the request itself has been sent.
+        replied
+            .map_err(|(SendError::Unsent(_, why) | SendError::Broken(why))| SendError::Broken(why))
+    }
+
     fn poll_reply(
         &mut self,
         reply: Pin<&mut impl Future<Output = Replied>>,
@@ -210,8 +239,10 @@ impl Connection {
             Ok(response) => {
                 let mut codings = response.headers().get_all(TRANSFER_ENCODING).iter();
                 let chunked = codings.next_back().is_some_and(|coding| coding == "chunked");
-                // A retired connection may still have an upload to send.
-                self.stream = (chunked && self.reusable).then(Box::default);
+                self.stream = chunked.then(Box::default);
+                if !self.has_sent_all() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                    self.go_duplex();
+                }
                 Ok(response)
             }
             // hyper hands a request back only if it has written none of it.
@@ -240,10 +271,18 @@ impl Connection {
         }));
     }
 
-    /// Whether a request whose body was all in memory has left, and nothing has come back.
-    fn awaits_first_byte(&self) -> bool {
-        let position = self.position.lock();
-        self.reusable && position.request == Progress::Flushed && position.heard.is_none()
+    fn has_sent_all(&self) -> bool {
+        !self.uploading && self.position.lock().request == Progress::Flushed
+    }
+
+    fn go_duplex(&mut self) {
+        self.state = match std::mem::replace(&mut self.state, State::Ended(None)) {
+            State::Active(mut active) => {
+                let task = tokio::spawn(async move { drop((&mut active.driver).await) });
+                State::Duplex { _task: AbortOnDropHandle::new(task) }
+            }
+            ended => ended,
+        };
     }
 
     /// The socket keeps the waker that the driver last gave it.
@@ -251,13 +290,6 @@ impl Connection {
         // Bytes that hyper had yet to parse would mean that it was not where it seemed to be.
         let wire = self.take_wire().filter(Wire::is_drained);
         self.state = wire.map_or(State::Ended(None), State::Parked);
-    }
-
-    fn poll_news(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match &mut self.state {
-            State::Parked(wire) => wire.poll_readable(cx),
-            _ => Poll::Ready(()),
-        }
     }
 
     /// Returns the stand-in's reply, which is read from `head` and then from the socket.
@@ -279,6 +311,7 @@ impl Connection {
     }
 
     fn unpark_stream(&mut self) -> Option<Incoming> {
+        self.resumed = true;
         let reply = self.unpark(STAND_IN_HEAD)?;
         self.drive_now();
         let Poll::Ready(Ok(response)) = poll_now(reply) else { return None };
@@ -295,6 +328,7 @@ impl Connection {
             }
             State::Parked(wire) => Some(wire),
             State::Ended(wire) => wire,
+            State::Duplex { .. } => None,
         }
     }
 }
@@ -321,7 +355,7 @@ impl Stream {
     /// log's lines do. A CRLF that is not data can follow a line feed nowhere else.
     fn is_between_chunks(&self, position: &Position) -> bool {
         let ends_a_chunk = position.heard.is_some_and(|Tail(wire)| wire == *b"\n\r\n");
-        position.request == Progress::Flushed && ends_a_chunk && self.data.0 != *b"\r\n"
+        ends_a_chunk && self.data.0 != *b"\r\n"
     }
 
     fn poll_quiet(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -333,6 +367,19 @@ impl Stream {
             }
         }
     }
+}
+
+/// Lets the other requests that are ready take the same step first. Each stage's code then stays in
+/// the CPU's caches, which under load saves a tenth of its time. Tokio's own yield costs a system call.
+fn give_way() -> impl Future<Output = ()> {
+    let mut given = false;
+    poll_fn(move |cx| {
+        if std::mem::replace(&mut given, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
 }
 
 /// Polls once, with nothing to wake. Tokio's budget for the task must not be what holds it up.

@@ -9,7 +9,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Body, Connection, QUIET, SendError};
 
@@ -167,4 +167,20 @@ async fn a_connection_that_has_closed_takes_no_request() {
         assert!(!asks_first || !connection.is_ready());
         assert!(matches!(connection.send(request()).await, Err(SendError::Unsent(..))));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_goes_on_being_sent_while_nobody_reads_its_early_reply() {
+    let (mut connection, mut server) = connected(1000);
+    let request = Request::post("/").body(Bytes::from(vec![b'x'; 100_000]).into()).unwrap();
+    let early = async {
+        server.read_u8().await.unwrap();
+        server.write_all(CHUNKED).await.unwrap();
+    };
+    let response = tokio::join!(connection.send(request), early).0.ok().unwrap();
+    let mut most = vec![0; 100_000];
+    timeout(PAUSE, server.read_exact(&mut most)).await.unwrap().unwrap();
+    server.write_all(b"2\r\nok\r\n0\r\n\r\n").await.unwrap();
+    assert_eq!(read(&mut connection, response).await.data, b"ok");
+    assert!(!connection.is_reusable());
 }

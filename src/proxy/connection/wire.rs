@@ -17,6 +17,8 @@ pub struct Wire {
     socket: Box<dyn Socket>,
     /// Read before anything more from the socket.
     ahead: Bytes,
+    /// What `poll_readable` met, for the read that follows.
+    failure: Option<io::Error>,
     position: Arc<Mutex<Position>>,
 }
 
@@ -45,7 +47,7 @@ pub struct Tail<const N: usize>(pub [u8; N]);
 
 impl Wire {
     pub fn new(socket: Box<dyn Socket>) -> Self {
-        Self { socket, ahead: Bytes::new(), position: Arc::default() }
+        Self { socket, ahead: Bytes::new(), failure: None, position: Arc::default() }
     }
 
     pub fn position(&self) -> Arc<Mutex<Position>> {
@@ -65,8 +67,7 @@ impl Wire {
     pub fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut byte = [0];
         let mut buf = ReadBuf::new(&mut byte);
-        // After an error, the next read fails too or finds the end.
-        let _ = ready!(Pin::new(&mut *self).poll_read(cx, &mut buf));
+        self.failure = ready!(Pin::new(&mut self.socket).poll_read(cx, &mut buf)).err();
         self.put_back(buf.filled());
         Poll::Ready(())
     }
@@ -78,11 +79,12 @@ impl AsyncRead for Wire {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { socket, ahead, position } = self.get_mut();
+        let Self { socket, ahead, failure, position } = self.get_mut();
         let (mut position, before) = (position.lock(), buf.filled().len());
         if position.muted {
             return Poll::Pending;
         } else if ahead.is_empty() {
+            failure.take().map_or(Ok(()), Err)?;
             ready!(Pin::new(socket).poll_read(cx, buf))?;
         } else {
             buf.put_slice(&ahead.split_to(ahead.len().min(buf.remaining())));

@@ -30,7 +30,8 @@ use self::routes::Route;
 pub use self::routes::{Door, Gateway};
 use self::user::User;
 pub use self::user::user_name;
-use super::listener::{self, Entrance, Visitor};
+use super::conversation::{self, Entrance};
+use super::listener::{self, Visitor};
 use super::{egress, headers};
 use crate::config::Destination;
 use crate::dialect::{Cause, FaultKind};
@@ -71,15 +72,18 @@ async fn connection(current: CurrentGateway, tcp: TcpStream, visitor: Visitor) {
             })
         }
     });
-    let connection = listener::http1().serve_connection(TokioIo::new(tcp), service).with_upgrades();
     // Boxed, or every tunnel would carry this first connection's state for as long as it lasts.
-    Box::pin(listener::drive(&visitor.shutdown, connection, |it| it.graceful_shutdown())).await;
+    let mut connection = Box::pin(
+        conversation::http1().serve_connection(TokioIo::new(tcp), service).with_upgrades(),
+    );
+    conversation::drive(&visitor.shutdown, connection.as_mut(), |it| it.graceful_shutdown()).await;
+    drop(connection);
 
     let Some((upgrade, tunnel)) = granted.into_inner() else { return };
     let Ok(client) = upgrade.await.map(TokioIo::new) else { return };
     match tunnel {
         Tunnel::Opened(opened) => {
-            listener::converse(Either::Right(client), Entrance::Tunnel(opened), visitor).await;
+            conversation::converse(Either::Right(client), Entrance::Tunnel(opened), visitor).await;
         }
         Tunnel::Passed(server) => pass::copy(client, server, &visitor.shutdown).await,
     }
