@@ -136,6 +136,20 @@ async fn what_a_script_runs_gets_one_sigint_whether_or_not_the_users_reached_it(
 }
 
 #[tokio::test]
+async fn a_child_that_a_script_has_passed_the_signal_to_has_its_time_before_another() {
+    let workspace = Workspace::new();
+    let mut run = workspace.run("--budget 1m --total 4s --interrupt-after 1s --kill-after 60s");
+    // A shell's background job ignores SIGINT for good, which `env` undoes.
+    let wrapper = r#"env --default-signal=INT sh -c "$0" & trap 'kill -INT $!' INT; wait; wait"#;
+    let child = run.args(["sh", "-c", wrapper, COUNTER]).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("the command is ready", async || workspace.path("ready").exists()).await;
+    kill(Pid::from_raw(child.id().unwrap().cast_signed()), Signal::SIGINT).unwrap();
+    sleep(secs(5) + SLACK).await;
+    workspace.write("stop", "");
+    assert_eq!((ended(child).await.code, &*workspace.read("signals")), (Some(124), "INT\n"));
+}
+
+#[tokio::test]
 async fn under_observe_nothing_is_cut_or_signalled_and_the_summary_says_what_would_be() {
     let (workspace, pve) = (Workspace::new(), node());
     pve.pace(pve::Job::Shutdown, Pace::Takes(secs(3)));

@@ -24,6 +24,7 @@ use crate::engine::Spelled;
 const SETTLE: Duration = Duration::from_millis(200);
 /// How long the proxy stays for the processes that a signal has orphaned.
 const ORPHANS: Duration = Duration::from_secs(60);
+const ASKED: &str = "--total is spent and the command has already been asked to stop";
 
 pub struct Supervisor {
     command: Command,
@@ -50,6 +51,13 @@ pub enum Ending {
     Killed,
 }
 
+/// What is done next about a command that outstays `--total`.
+enum Step {
+    Consider,
+    Interrupt,
+    Kill,
+}
+
 impl Supervisor {
     /// The witness starts second: a signal that only it had seen would be lost to the command.
     pub fn new(command: Command, throwaway: &Throwaway) -> Self {
@@ -73,19 +81,31 @@ impl Supervisor {
         let (mut due, mut forced) = (schedule.map(|schedule| schedule.interrupt), None);
         let kill_after = schedule.map(|schedule| schedule.kill_after).unwrap_or_default();
         // Once the command has gone, its children can no longer be found through it.
-        let mut interrupted = Vec::new();
+        let (mut interrupted, mut step) = (Vec::new(), Step::Consider);
         let exit = loop {
             tokio::select! {
                 biased;
                 exit = self.command.exited() => break exit?,
                 signal = signals.next() => self.pass_on(signal).await,
-                () = until(due) => if forced.is_none() {
-                    interrupted = self.interrupt(kill_after);
+                () = until(due) => {
                     (due, forced) = (Some(now() + kill_after), Some(Ending::Interrupted));
-                } else {
-                    self.kill();
-                    (due, forced) = (None, Some(Ending::Killed));
-                },
+                    interrupted = family::job(self.command.pid());
+                    step = match step {
+                        Step::Consider if self.may_have_passed_on(&interrupted) => {
+                            say(&format!("{ASKED}: what it started has {} more", Spelled(kill_after)));
+                            Step::Interrupt
+                        }
+                        Step::Consider | Step::Interrupt => {
+                            self.interrupt(&interrupted, kill_after);
+                            Step::Kill
+                        }
+                        Step::Kill => {
+                            self.kill();
+                            (due, forced) = (None, Some(Ending::Killed));
+                            Step::Kill
+                        }
+                    };
+                }
             }
         };
         // A shell may die of a signal at once, while the Terraform under it is saving its state.
@@ -161,22 +181,30 @@ impl Supervisor {
             && std::fs::File::open("/dev/tty").is_ok()
     }
 
-    /// As Ctrl-C would, since a script does not pass a SIGINT on. Returns whom it concerns.
-    fn interrupt(&self, kill_after: Duration) -> Vec<Pid> {
-        let (command, then) = (self.command.pid(), Spelled(kill_after));
-        let job = family::job(command);
-        let state = if self.asked_to_stop.contains(&command) {
-            "has already been asked to stop: sending SIGINT to what it started, unless that has had one"
-        } else {
-            "is still there: sending SIGINT"
-        };
-        say(&format!("--total is spent and the command {state}; SIGKILL follows in {then}"));
-        // A command with a group of its own, such as `timeout`, passes signals on by itself.
-        let whom = if self.command.shares_group() { &job[..] } else { &[command] };
-        for &pid in whom.iter().filter(|pid| !self.asked_to_stop.contains(pid)) {
+    /// Whether the command alone has had a signal. If it passed that on, another would be a second.
+    fn may_have_passed_on(&self, job: &[Pid]) -> bool {
+        self.asked_to_stop.contains(&self.command.pid()) && self.unasked(job).next().is_some()
+    }
+
+    /// As Ctrl-C would, since most scripts do not pass a SIGINT on.
+    fn interrupt(&self, job: &[Pid], kill_after: Duration) {
+        let then = format!("SIGKILL follows in {}", Spelled(kill_after));
+        say(&match self.unasked(job).next() {
+            Some(_) => {
+                format!("--total is spent and the command is still there: sending SIGINT; {then}")
+            }
+            None => format!("{ASKED}; {then}"),
+        });
+        for pid in self.unasked(job) {
             let _ = kill(pid, Signal::SIGINT);
         }
-        job
+    }
+
+    fn unasked(&self, job: &[Pid]) -> impl Iterator<Item = Pid> {
+        // A command with a group of its own, such as `timeout`, passes signals on by itself.
+        let whom =
+            if self.command.shares_group() { job.to_vec() } else { vec![self.command.pid()] };
+        whom.into_iter().filter(|pid| !self.asked_to_stop.contains(pid))
     }
 
     fn kill(&self) {
