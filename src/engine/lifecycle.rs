@@ -117,7 +117,7 @@ impl Engine {
         let operation = &mut self.operations[key];
         if operation.standing == Standing::Provisional {
             operation.standing = Standing::Open;
-            self.processes.extend(operation.process.zip(Some(key)));
+            self.processes.extend(operation.process.as_deref().map(|&process| (process, key)));
             self.events.push(Event::Opened {
                 summary: operation.summary(),
                 budget: operation.allowance.budget,
@@ -221,9 +221,10 @@ impl Engine {
         let operation = &mut self.operations[key];
         if operation.standing == Standing::Open {
             operation.standing = Standing::Ended;
-            if let Some(process) = operation.process.filter(|p| self.processes.get(p) == Some(&key))
+            if let Some(process) =
+                operation.process.as_deref().filter(|p| self.processes.get(p) == Some(&key))
             {
-                self.processes.remove(&process);
+                self.processes.remove(process);
             }
             let duration = operation.last_seen.saturating_duration_since(operation.started);
             operation.took = Some(duration);

@@ -24,7 +24,7 @@ pub(super) struct Operation {
     /// Present when a header named it.
     pub name: Option<Box<Name>>,
     /// Present when it is all the steps of one process.
-    pub process: Option<Digest>,
+    pub process: Option<Box<Digest>>,
     pub subject: Option<Subject>,
     pub allowance: Allowance,
     pub bounds: Rare<Bounds>,
@@ -122,7 +122,7 @@ impl Operation {
             upstream: scope.upstream.clone(),
             standing: Standing::Provisional,
             name,
-            process: scope.process,
+            process: scope.process.map(Box::new),
             subject: None,
             allowance: budgets.for_operation(facts, asked),
             bounds: Bounds { asked, run, total: budgets.total }.into(),

@@ -183,11 +183,21 @@ impl Step {
     }
 
     pub fn limit(&self, operation: &Operation, now: Instant) -> Option<Limit> {
-        if let Some(&CleanUp { began: since, after: source }) = self.clean_up.as_deref() {
-            let budget = self.whole_budget(operation).min(Budget::Limited(CLEAN_UP_BUDGET));
-            return operation
-                .adjust(Limit::new(since, Allowance { budget, source }, Extent::CleanUp), since);
+        let Some(&CleanUp { began, after: source }) = self.clean_up.as_deref() else {
+            return self.usual_limit(operation, now);
+        };
+        let budget = self.whole_budget(operation).min(Budget::Limited(CLEAN_UP_BUDGET));
+        let fresh = Limit::new(began, Allowance { budget, source }, Extent::CleanUp);
+        let fresh = operation.adjust(fresh, began)?;
+        if operation.limit(now).is_some_and(|limit| limit.is_spent(began)) {
+            return Some(fresh);
         }
+        // A reload has given the spent operation more time.
+        let usual = self.usual_limit(operation, now)?;
+        Some(if usual.deadline > fresh.deadline { usual } else { fresh })
+    }
+
+    fn usual_limit(&self, operation: &Operation, now: Instant) -> Option<Limit> {
         let whole = operation.own_limit(now).filter(|_| !self.outlasts(operation));
         operation.adjust(
             Limit::earliest([self.own_limit(), whole, operation.run_limit()]),

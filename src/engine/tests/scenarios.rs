@@ -192,6 +192,16 @@ fn a_change_under_way_finishes_in_a_spent_run_and_clean_up_gets_two_minutes() {
 }
 
 #[test]
+fn a_clean_up_has_the_time_that_a_reload_gives_its_spent_operation() {
+    let (mut world, client) = (World::new(budgets(30, &[])), Client::new("a").named("x", None));
+    world.time_to_cut(&client, START, "t1");
+    world.task(&client, DESTROY, "t2");
+    world.engine.set_budgets(budgets(600, &[]));
+    assert!(world.wait(&client, "t2", 1000).is_some());
+    assert_eq!(world.seconds(), 600);
+}
+
+#[test]
 fn a_credential_that_the_upstream_has_not_seen_is_not_answered_for_it() {
     let (mut world, client) =
         (World::new(budgets(600, &[])), Client::new("a").named("x", Some(30)));
