@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::Response;
 use parking_lot::Mutex;
+use tokio::task::yield_now;
 use tokio::time::timeout_at;
 
 use super::body::Body;
 use super::forward::{Answer, Sending};
+use super::turn::give_way;
 use super::{Upstream, headers, now};
 use crate::dialect::{
     Cause, Context, Errand, Exchange, Failure, Fault, Forward, Intake, Next, Request, Traffic,
@@ -124,6 +126,7 @@ impl Call {
                     Next::Hold
                 }
                 result = finish(&mut sending) => {
+                    give_way().await;
                     match result {
                         Ok(received) => self.replied(answer.insert(received))?,
                         Err(fault) => self.tell(|exchange, cx| exchange.fault(fault, cx))?,
@@ -145,7 +148,13 @@ impl Call {
     pub async fn alarm(&mut self) {
         let stirred = self.upstream.proxy.stirred.notified();
         match self.wake_at {
-            Some(at) => drop(timeout_at(at.into(), stirred).await),
+            Some(at) => {
+                if timeout_at(at.into(), stirred).await.is_err() {
+                    // A process that was stopped sees its timers before its sockets, where the
+                    // answer may have been lying for long.
+                    yield_now().await;
+                }
+            }
             None => stirred.await,
         }
     }

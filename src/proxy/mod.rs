@@ -18,6 +18,7 @@ mod pipeline;
 mod pool;
 mod redirect;
 mod tunnel;
+mod turn;
 mod upstream;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -64,3 +64,19 @@ async fn a_task_that_nobody_waits_for_is_not_stopped() {
     sleep(secs(1) + SLACK).await;
     assert_eq!(rig.pve.running_tasks(), [task]);
 }
+
+#[tokio::test]
+async fn an_answer_that_came_while_the_proxy_was_stopped_is_delivered() {
+    let rig = Rig::start("default: 1s, grace: 4s").await;
+    let task = begin(&rig.client(), &vm("/status/start")).await;
+    sleep(secs(2)).await;
+    rig.pve.inject(Route::TASK_POLL, 1, Fault::Delay(secs(3)));
+    let stall = async {
+        eventually("the poll is sent", async || rig.pve.count(Route::TASK_POLL) == 1).await;
+        rig.proxy.signal("STOP").await;
+        sleep(secs(5) + SLACK).await;
+        rig.proxy.signal("CONT").await;
+    };
+    let client = rig.client();
+    assert_succeeded(&tokio::join!(poll_once(&client, &task), stall).0);
+}

@@ -29,6 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::wire::{Position, Progress, Socket, Tail, Wire};
 use super::body::Body;
+use super::turn::give_way;
 
 /// A stream that has sent nothing for this long is parked.
 const QUIET: Duration = Duration::from_millis(100);
@@ -116,9 +117,7 @@ impl Connection {
         let started = self.start(request);
         async move {
             give_way().await;
-            let replied = self.reply(started?).await;
-            give_way().await;
-            replied
+            self.reply(started?).await
         }
     }
 
@@ -367,19 +366,6 @@ impl Stream {
             }
         }
     }
-}
-
-/// Lets the other requests that are ready take the same step first. Each stage's code then stays in
-/// the CPU's caches, which under load saves a tenth of its time. Tokio's own yield costs a system call.
-fn give_way() -> impl Future<Output = ()> {
-    let mut given = false;
-    poll_fn(move |cx| {
-        if std::mem::replace(&mut given, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
 }
 
 /// Polls once, with nothing to wake. Tokio's budget for the task must not be what holds it up.
