@@ -11,10 +11,11 @@ use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::timeout;
 
 use super::now;
 use super::pool::Lease;
+use super::turn::due;
 use crate::dialect::Transit;
 
 /// How long an upload that nobody wants is still read, so that its sender gets to see the reply.
@@ -41,7 +42,7 @@ struct Rest {
     peer: Peer,
     /// How long it may go without progress, and the timer while it does.
     patience: Option<Duration>,
-    stall: Option<Pin<Box<Sleep>>>,
+    stall: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 enum Peer {
@@ -144,7 +145,9 @@ impl Body {
         };
         let Poll::Ready(frame) = frame else {
             let Some(patience) = rest.patience else { return Poll::Pending };
-            ready!(rest.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(cx));
+            ready!(
+                rest.stall.get_or_insert_with(|| Box::pin(due(now() + patience))).as_mut().poll(cx)
+            );
             self.rest = None;
             return Poll::Ready(Some(Err(BodyError::Stalled)));
         };

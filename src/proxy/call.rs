@@ -8,12 +8,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::Response;
 use parking_lot::Mutex;
-use tokio::task::yield_now;
-use tokio::time::timeout_at;
 
 use super::body::Body;
 use super::forward::{Answer, Sending};
-use super::turn::give_way;
+use super::turn::{due, give_way};
 use super::{Upstream, headers, now};
 use crate::dialect::{
     Cause, Context, Errand, Exchange, Failure, Fault, Forward, Intake, Next, Request, Traffic,
@@ -148,13 +146,11 @@ impl Call {
     pub async fn alarm(&mut self) {
         let stirred = self.upstream.proxy.stirred.notified();
         match self.wake_at {
-            Some(at) => {
-                if timeout_at(at.into(), stirred).await.is_err() {
-                    // A process that was stopped sees its timers before its sockets, where the
-                    // answer may have been lying for long.
-                    yield_now().await;
-                }
-            }
+            Some(at) => tokio::select! {
+                biased;
+                () = stirred => {}
+                () = due(at) => {}
+            },
             None => stirred.await,
         }
     }

@@ -2,6 +2,10 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Instant;
+
+use tokio::task::yield_now;
+use tokio::time::sleep_until;
 
 /// Lets the other requests that are ready take the same step first. Each stage's code then stays in
 /// the CPU's caches, which under load saves a tenth of its time. Tokio's own yield costs a system call.
@@ -14,4 +18,11 @@ pub fn give_way() -> impl Future<Output = ()> {
         cx.waker().wake_by_ref();
         Poll::Pending
     })
+}
+
+/// Ends at `at`, once the sockets have been looked at. A process that was stopped sees its timers
+/// first, though what they wait for may have been lying there for long.
+pub async fn due(at: Instant) {
+    sleep_until(at.into()).await;
+    yield_now().await;
 }

@@ -109,6 +109,8 @@ impl Response {
         let Self { status, reason, mut headers, mut body, .. } = self;
         headers.set("Cache-Control", "max-age=0");
         headers.set("Server", "pve-api-daemon/3.0");
+        // As a load balancer would add it, and in a case that no default gives.
+        headers.set("x-served-BY", "pve1");
         match status {
             101 => headers.set("Connection", "upgrade"),
             400.. => headers.set("Connection", "close"),
