@@ -17,6 +17,8 @@ pub mod mutation;
 mod options;
 pub mod poll;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod testing;
 
 mod azure;

@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{PROFILE, address, error};
-use crate::dialect::testing::{Bench, outside_text, reply, request, seeded};
+use crate::dialect::properties::{outside_text, seeded};
+use crate::dialect::testing::{Bench, reply, request};
 use crate::dialect::{Cause, Fault, FaultKind, Reply, Request, Standing};
 use crate::engine::OperationId;
 

@@ -2,7 +2,8 @@ use proptest::prelude::*;
 
 use super::query::{Query, Route};
 use super::{Ec2, PROFILE, xml};
-use crate::dialect::testing::{Bench, outside_text, reply, request, seeded};
+use crate::dialect::properties::{outside_text, seeded};
+use crate::dialect::testing::{Bench, reply, request};
 use crate::dialect::{Cause, Dialect, Fault, FaultKind, Next, Reply, Request, Standing, Traffic};
 use crate::engine::OperationId;
 

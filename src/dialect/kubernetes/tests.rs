@@ -8,7 +8,8 @@ use super::address::{Address, Form};
 use super::events::Events;
 use super::object::Object;
 use super::{PROFILE, client, kinds, protobuf, status};
-use crate::dialect::testing::{Bench, Open, reply, request, seeded};
+use crate::dialect::properties::seeded;
+use crate::dialect::testing::{Bench, Open, reply, request};
 use crate::dialect::{Cause, Failure, Next, Reply, Request};
 use crate::engine::{OperationId, Progress};
 

@@ -4,7 +4,8 @@ use super::route::{Path, Route};
 use super::step::ACTIONS;
 use super::upid::Upid;
 use super::{PROFILE, auth, params};
-use crate::dialect::testing::{Bench, outside_text, reply, request, seeded};
+use crate::dialect::properties::{outside_text, seeded};
+use crate::dialect::testing::{Bench, reply, request};
 use crate::dialect::{Failure, Fault, FaultKind, Next, Reply, Request};
 use crate::engine::OperationId;
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
-use crate::dialect::testing::seeded;
+use crate::dialect::properties::seeded;
 
 /// In seconds, which is also the model's tick.
 const BUDGET: u64 = 20;

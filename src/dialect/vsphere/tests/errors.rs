@@ -5,7 +5,7 @@ use quick_xml::escape::escape;
 use serde_json::Value;
 
 use super::*;
-use crate::dialect::testing::{outside_text, seeded};
+use crate::dialect::properties::{outside_text, seeded};
 use crate::dialect::vsphere::error;
 use crate::dialect::vsphere::wire::{Document, Encoding};
 use crate::dialect::{Cause, Fault, FaultKind};

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::dialect::testing::seeded;
+use crate::dialect::properties::seeded;
 use crate::dialect::vsphere::wire::{Call, Document, Encoding};
 
 fn call(body: &str) -> Option<(String, String, String)> {
