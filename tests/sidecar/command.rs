@@ -70,6 +70,15 @@ async fn the_raised_limit_on_open_files_is_not_passed_on() {
     assert_eq!(script("ulimit -Sn 500; $RUN sh -c 'ulimit -Sn'").await.stdout, "500\n");
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_allocators_refusal_of_huge_pages_is_not_passed_on() {
+    let look = "grep THP_enabled /proc/self/status";
+    let ended = script(&format!("{look}; $RUN {look}; exit")).await;
+    let lines: Vec<_> = ended.stdout.lines().collect();
+    assert!(matches!(lines[..], [without, with] if without == with), "{ended:?}");
+}
+
 #[tokio::test]
 async fn a_closed_standard_error_does_not_change_the_exit_code() {
     let ended = script("{ $RUN sh -c 'sleep 1; exit 7' 2>&1; echo $? >&3; } 3>&2 | true").await;

@@ -77,7 +77,9 @@ impl Command {
 
         let (raised, (soft, hard)) = (Resource::NOFILE.get()?, inheritance.open_files);
         Resource::NOFILE.set(soft, hard)?;
-        let pid = posix_spawnp(&program, &actions, &attributes, &arguments, &variables);
+        let pid = with_callers_huge_pages(|| {
+            posix_spawnp(&program, &actions, &attributes, &arguments, &variables)
+        });
         // The command is running, so it is too late to fail.
         let _ = Resource::NOFILE.set(raised.0, raised.1);
         let program = program.to_string_lossy().into_owned();
@@ -129,4 +131,22 @@ impl NotStarted {
     pub fn code(&self) -> u8 {
         if self.errno == Errno::ENOENT { 127 } else { 126 }
     }
+}
+
+/// mimalloc turns transparent huge pages off before `main`, and a child would inherit that. What
+/// this process was given can then be seen only in its parent.
+#[cfg(target_os = "linux")]
+fn with_callers_huge_pages<T>(spawn: impl FnOnce() -> T) -> T {
+    use nix::sys::prctl::set_thp_disable;
+
+    let parent = std::fs::read_to_string(format!("/proc/{}/status", nix::unistd::getppid()));
+    let _ = set_thp_disable(parent.is_ok_and(|status| status.contains("THP_enabled:\t0")));
+    let spawned = spawn();
+    let _ = set_thp_disable(true);
+    spawned
+}
+
+#[cfg(not(target_os = "linux"))]
+fn with_callers_huge_pages<T>(spawn: impl FnOnce() -> T) -> T {
+    spawn()
 }
