@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{
     AsHeaderName, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE, USER_AGENT,
 };
-use http::{HeaderName, HeaderValue, Method, Response, StatusCode, request, response};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, request, response};
 use hyper::ext::ReasonPhrase;
 
 use crate::engine::printable;
@@ -91,7 +91,7 @@ impl Request {
 
     /// A header's first value, or the empty string.
     pub fn header(&self, name: impl AsHeaderName) -> &str {
-        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
+        first_value(&self.head.headers, name)
     }
 
     pub fn user_agent(&self) -> &str {
@@ -161,10 +161,14 @@ impl Reply {
 
     /// A header's first value, or the empty string.
     pub fn header(&self, name: impl AsHeaderName) -> &str {
-        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
+        first_value(&self.head.headers, name)
     }
 
     pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> Option<T> {
         serde_json::from_slice(self.bytes()).ok()
     }
+}
+
+fn first_value(headers: &HeaderMap, name: impl AsHeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
 }

@@ -39,7 +39,7 @@ use bytes::Bytes;
 use self::clients::Clients;
 pub use self::exchange::{Context, Errand, Exchange, Forward, Intake, Next, Traffic, Transit};
 pub use self::failure::{Cause, Failure, Fault, FaultKind};
-pub use self::message::{Reply, Request, masked};
+pub use self::message::{Reply, Request, masked, response, with_reason};
 pub use self::options::{Options, Switch};
 use crate::engine::{Action, Program};
 

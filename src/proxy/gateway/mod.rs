@@ -12,11 +12,10 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE};
+use http::header::{CONNECTION, PROXY_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::ext::ReasonPhrase;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -34,7 +33,7 @@ use super::conversation::{self, Entrance};
 use super::listener::{self, Visitor};
 use super::{egress, headers};
 use crate::config::Destination;
-use crate::dialect::{Cause, FaultKind};
+use crate::dialect::{Cause, FaultKind, response, with_reason};
 use crate::engine::printable;
 
 /// The routes that the listener has now. A reload replaces them, for opened tunnels too.
@@ -136,15 +135,11 @@ impl Refusal {
         let Self(status, cause, why) = self;
         let message = format!("deadlined: {}", printable(&why, 600));
         tracing::warn!(peer = %visitor.peer, error = message, "tunnel refused");
-        let mut response = Response::new(format!("{message}\n").into());
-        *response.status_mut() = status;
+        let plain = response(status, "text/plain", format!("{message}\n"));
         // Go and Python show the reason phrase, and never the body.
-        if let Ok(reason) = ReasonPhrase::try_from(message) {
-            response.extensions_mut().insert(reason);
-        }
+        let mut response = with_reason(plain, &message).map(Full::new);
         let headers = response.headers_mut();
         headers::set_proxy_status(headers, Some(cause));
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
         if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             headers
