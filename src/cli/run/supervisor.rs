@@ -52,7 +52,7 @@ pub enum Ending {
 }
 
 /// What is done next about a command that outstays `--total`.
-enum Step {
+enum Measure {
     Consider,
     Interrupt,
     Kill,
@@ -81,7 +81,7 @@ impl Supervisor {
         let (mut due, mut forced) = (schedule.map(|schedule| schedule.interrupt), None);
         let kill_after = schedule.map(|schedule| schedule.kill_after).unwrap_or_default();
         // Once the command has gone, its children can no longer be found through it.
-        let (mut interrupted, mut step) = (Vec::new(), Step::Consider);
+        let (mut interrupted, mut next) = (Vec::new(), Measure::Consider);
         let exit = loop {
             tokio::select! {
                 biased;
@@ -90,19 +90,19 @@ impl Supervisor {
                 () = until(due) => {
                     (due, forced) = (Some(now() + kill_after), Some(Ending::Interrupted));
                     interrupted = family::job(self.command.pid());
-                    step = match step {
-                        Step::Consider if self.may_have_passed_on(&interrupted) => {
+                    next = match next {
+                        Measure::Consider if self.may_have_passed_on(&interrupted) => {
                             say(&format!("{ASKED}: what it started has {} more", Spelled(kill_after)));
-                            Step::Interrupt
+                            Measure::Interrupt
                         }
-                        Step::Consider | Step::Interrupt => {
+                        Measure::Consider | Measure::Interrupt => {
                             self.interrupt(&interrupted, kill_after);
-                            Step::Kill
+                            Measure::Kill
                         }
-                        Step::Kill => {
+                        Measure::Kill => {
                             self.kill();
                             (due, forced) = (None, Some(Ending::Killed));
-                            Step::Kill
+                            Measure::Kill
                         }
                     };
                 }

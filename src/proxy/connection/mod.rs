@@ -100,11 +100,6 @@ impl Connection {
         matches!(&self.state, State::Active(active) if active.sender.is_ready())
     }
 
-    #[cfg(test)]
-    pub fn is_parked(&self) -> bool {
-        matches!(self.state, State::Parked(_))
-    }
-
     /// Whether it is worth keeping once its reply has ended.
     pub fn is_reusable(&self) -> bool {
         !self.resumed && matches!(self.state, State::Active(_))

@@ -11,7 +11,7 @@ use hyper::ext::ReasonPhrase;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::{sleep, timeout};
 
-use super::{Body, Connection, QUIET, SendError};
+use super::{Body, Connection, QUIET, SendError, State};
 
 const CHUNKED: &[u8] = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 const SENT: &[u8] = b"POST /sdk HTTP/1.1\r\nContent-Length: 4\r\n\r\nwait";
@@ -54,7 +54,7 @@ async fn read(connection: &mut Connection, response: Response<Incoming>) -> Read
     loop {
         let frame = poll_fn(|cx| {
             let frame = connection.poll_frame(&mut body, cx);
-            read.parked |= connection.is_parked();
+            read.parked |= matches!(connection.state, State::Parked(_));
             frame
         });
         match frame.await {
