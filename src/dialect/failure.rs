@@ -54,6 +54,8 @@ pub enum FaultKind {
     Misdirected,
     /// The identity that the caller asks to borrow cannot be had.
     Identity,
+    /// The client's body broke off or stalled while it was being sent on.
+    Upload,
 }
 
 impl Failure {
@@ -109,7 +111,11 @@ impl Failure {
 
     pub fn fault(fault: &Fault, summary: Option<Summary>, request: &Request) -> Self {
         let what = subject(summary.as_ref(), request);
-        Self::new(Cause::Upstream(fault.kind), format!("{what} failed: {fault}")).about(summary)
+        let cause = match fault.kind {
+            FaultKind::Upload => Cause::Invalid,
+            kind => Cause::Upstream(kind),
+        };
+        Self::new(cause, format!("{what} failed: {fault}")).about(summary)
     }
 
     #[must_use]
@@ -197,7 +203,7 @@ impl Cause {
             Self::Cut | Self::CutAgain | Self::Silence => "http_response_timeout",
             Self::Refused => "http_request_denied",
             Self::Overloaded => "connection_limit_reached",
-            Self::Invalid => "http_request_error",
+            Self::Invalid | Self::Upstream(FaultKind::Upload) => "http_request_error",
             Self::Upstream(FaultKind::Connect | FaultKind::Status) => "destination_unavailable",
             Self::Upstream(FaultKind::Tls) => "tls_protocol_error",
             Self::Upstream(FaultKind::Reset) => "connection_terminated",
@@ -236,12 +242,13 @@ impl FaultKind {
             Self::RedirectLoop => "redirect_loop",
             Self::Misdirected => "misdirected",
             Self::Identity => "identity",
+            Self::Upload => "upload",
         }
     }
 
     /// Whether trying again can help.
     pub fn is_transient(self) -> bool {
-        !matches!(self, Self::Tls | Self::Misdirected | Self::Identity)
+        !matches!(self, Self::Tls | Self::Misdirected | Self::Identity | Self::Upload)
     }
 }
 

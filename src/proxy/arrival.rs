@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 
 use super::body::Body;
 use super::call::Call;
-use super::connect::root_cause;
 use super::forward::INSPECT_LIMIT;
 use super::pipeline::{Client, Way};
 use super::{Upstream, headers};
@@ -22,6 +21,13 @@ pub struct Arrival {
     pub request: Request,
     body: Body,
     transit: Arc<Mutex<Transit>>,
+}
+
+/// Why a request is not sent.
+pub enum Unsent {
+    Refused(Failure),
+    /// Its client left before it was whole, which is nobody's failure.
+    HungUp,
 }
 
 impl Arrival {
@@ -42,12 +48,11 @@ impl Arrival {
         (Box::new(Self { request: Request { head, body: None }, body, transit }), upgrade)
     }
 
-    /// An error refuses the request, unsent.
-    pub async fn read(&mut self, upstream: &Upstream, client: &Client) -> Result<Labels, Failure> {
+    pub async fn read(&mut self, upstream: &Upstream, client: &Client) -> Result<Labels, Unsent> {
         if !client.admitted {
             upstream.proxy.telemetry.limit_refusal("connections");
             let limit = upstream.settings.max_connections;
-            return Err(Failure::overloaded(&self.request, "limits.connections", limit));
+            return Err(Failure::overloaded(&self.request, "limits.connections", limit).into());
         }
         let labels = labels(upstream, &client.way, &self.request)?;
         if self.body.is_end_stream() {
@@ -55,7 +60,7 @@ impl Arrival {
         } else {
             Box::pin(take_in(upstream, &mut self.request, &mut self.body)).await?;
         }
-        with_carried_id(upstream, &self.request, labels)
+        Ok(with_carried_id(upstream, &self.request, labels)?)
     }
 
     pub fn into_call(self, upstream: &Arc<Upstream>, labels: Labels) -> Box<Call> {
@@ -63,6 +68,12 @@ impl Arrival {
         Call::new(upstream.clone(), (Arc::new(request), body), transit, labels, |cx| {
             dialect.exchange(cx)
         })
+    }
+}
+
+impl From<Failure> for Unsent {
+    fn from(failure: Failure) -> Self {
+        Self::Refused(failure)
     }
 }
 
@@ -101,7 +112,7 @@ async fn take_in(
     upstream: &Upstream,
     request: &mut Request,
     body: &mut Body,
-) -> Result<(), Failure> {
+) -> Result<(), Unsent> {
     let unframed =
         upstream.profile.needs_length && !request.head.headers.contains_key(CONTENT_LENGTH);
     if !unframed && upstream.dialect.intake(request) == Intake::Stream {
@@ -114,20 +125,13 @@ async fn take_in(
         }
         Ok(None) if unframed => {
             let limit = INSPECT_LIMIT >> 20;
-            return Err(invalid(
-                request,
-                &format!(
-                    "this API takes no chunked body; above {limit} MiB, send a Content-Length"
-                ),
-            ));
+            let why =
+                format!("this API takes no chunked body; above {limit} MiB, send a Content-Length");
+            return Err(invalid(request, &why).into());
         }
         Ok(whole) => request.body = whole,
-        Err(error) => {
-            return Err(invalid(
-                request,
-                &format!("its body could not be read: {}", root_cause(&error)),
-            ));
-        }
+        Err(error) if error.is_hang_up() => return Err(Unsent::HungUp),
+        Err(error) => return Err(invalid(request, &error.of_request()).into()),
     }
     Ok(())
 }

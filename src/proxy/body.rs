@@ -1,5 +1,6 @@
 //! The one body type of both directions: bytes already read, then whatever is still to come.
 
+use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,6 +14,7 @@ use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use super::connect::root_cause;
 use super::now;
 use super::pool::Lease;
 use super::turn::due;
@@ -163,6 +165,19 @@ impl Body {
             lease.release();
         }
         Poll::Ready(frame.map(|frame| Ok(frame?)))
+    }
+}
+
+impl BodyError {
+    /// Whether the peer has closed or cancelled, and not stalled or sent what is no body.
+    pub fn is_hang_up(&self) -> bool {
+        let kind = root_cause(self).downcast_ref().map(io::Error::kind);
+        matches!(self, Self::Broken(_))
+            && !matches!(kind, Some(ErrorKind::InvalidData | ErrorKind::InvalidInput))
+    }
+
+    pub fn of_request(&self) -> String {
+        format!("its body could not be read: {}", root_cause(self))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sending a request upstream, and deciding whether a failed try may be repeated.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::either::Either;
 
-use super::body::Body;
+use super::body::{Body, BodyError};
 use super::connect::root_cause;
 use super::connection::{Connection, SendError};
 use super::lend::Loan;
@@ -59,7 +60,8 @@ impl Sending {
         if self.budgets(|budgets| budgets.mode) == Mode::Observe {
             // Its one try is as the client's own would have been.
             let answer = Box::pin(self.send(&self.target())).await;
-            return answer.inspect_err(|fault| self.count(fault));
+            let url = self.transit.lock().awaiting.take();
+            return answer.inspect_err(|fault| self.blame(url, fault));
         }
         let (mut failing_since, mut ask_again) = (None, ASK_AGAIN);
         for retries in 0u32.. {
@@ -70,7 +72,6 @@ impl Sending {
                 None => Some(attempt.await),
             };
             let url = self.transit.lock().awaiting.take();
-            let fail_over = || url.iter().for_each(|&url| self.upstream.pool.fail(url));
             let (fault, answer) = match outcome {
                 Some(Ok(answer)) => match self.standing(&answer) {
                     Standing::Accepted | Standing::Rejected => return Ok(answer),
@@ -78,14 +79,13 @@ impl Sending {
                 },
                 Some(Err(fault)) => (fault, None),
                 None => {
-                    fail_over();
+                    self.fail_over(url);
                     ask_again = ask_again.saturating_mul(2);
                     self.upstream.proxy.telemetry.retry(&self.upstream.name);
                     continue;
                 }
             };
-            fail_over();
-            self.count(&fault);
+            self.blame(url, &fault);
             let outage = self.budgets(|budgets| budgets.outage);
             let left = outage.saturating_sub(now() - *failing_since.get_or_insert_with(now));
             if !self.may_retry(&fault, answer.as_ref(), retries, left) {
@@ -132,8 +132,16 @@ impl Sending {
         read(self.upstream.proxy.engine.lock().budgets())
     }
 
-    fn count(&self, fault: &Fault) {
-        self.upstream.proxy.telemetry.upstream_error(&self.upstream.name, fault.kind.as_str());
+    /// Counts a failed try against the upstream and leaves its `url`, unless the client caused it.
+    fn blame(&self, url: Option<usize>, fault: &Fault) {
+        if fault.kind != FaultKind::Upload {
+            self.fail_over(url);
+            self.upstream.proxy.telemetry.upstream_error(&self.upstream.name, fault.kind.as_str());
+        }
+    }
+
+    fn fail_over(&self, url: Option<usize>) {
+        url.into_iter().for_each(|url| self.upstream.pool.fail(url));
     }
 
     fn target(&self) -> PathAndQuery {
@@ -218,7 +226,7 @@ impl Sending {
                 }
                 Err(SendError::Broken(why)) => why,
             };
-            return Err(why.map_or_else(closed, |why| broken(&why)));
+            return Err(why.as_ref().map_or_else(closed, unanswered));
         };
 
         if let Some((lender, loan)) = self.upstream.lender.as_ref().zip(loan)
@@ -284,7 +292,15 @@ impl Sending {
     }
 }
 
-fn broken(error: &(dyn std::error::Error + 'static)) -> Fault {
+/// hyper reports an error of the request's own body as it does the connection's.
+fn unanswered(error: &hyper::Error) -> Fault {
+    match error.source().and_then(|source| source.downcast_ref::<BodyError>()) {
+        Some(upload) => Fault::new(FaultKind::Upload, upload.of_request()),
+        None => broken(error),
+    }
+}
+
+fn broken(error: &(dyn Error + 'static)) -> Fault {
     let cause = root_cause(error);
     match cause.downcast_ref().map(std::io::Error::kind) {
         Some(std::io::ErrorKind::UnexpectedEof) => closed(),

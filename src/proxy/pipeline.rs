@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use tokio::sync::oneshot;
 
-use super::arrival::Arrival;
+use super::arrival::{Arrival, Unsent};
 use super::body::Body;
 use super::call::{Call, Ending, render};
 use super::follow::{Stream, follow};
@@ -77,7 +77,8 @@ async fn respond(
 ) -> Result<Reply, Abandoned> {
     let mut call = match arrival.read(upstream, client).await {
         Ok(labels) => arrival.into_call(upstream, labels),
-        Err(failure) => {
+        Err(Unsent::HungUp) => return Err(Abandoned),
+        Err(Unsent::Refused(failure)) => {
             return Ok(render(upstream, &arrival.request, &failure, None).map(Either::Left));
         }
     };

@@ -8,14 +8,17 @@ use crate::support::proxy::Proxy;
 const STYLES: [Style; 2] = [Style::ProxmoxPoll, Style::KubernetesPoll];
 
 async fn pair() -> (Farm, Farm, Proxy) {
+    pair_in("enforce").await
+}
+
+async fn pair_in(mode: &str) -> (Farm, Farm, Proxy) {
     let (first, second) = (Farm::start(), Farm::start());
     let urls = format!("['{}', '{}']", first.url(), second.url());
     let upstream =
         |kind| format!("  {kind}: {{ kind: {kind}, listen: '127.0.0.1:0', url: {urls} }}\n");
     let upstreams = ["proxmox", "kubernetes"].map(upstream).concat();
-    let proxy =
-        Proxy::start(&format!("budgets: {{ default: 10m }}\nupstreams:\n{upstreams}")).await;
-    (first, second, proxy)
+    let config = format!("mode: {mode}\nbudgets: {{ default: 10m }}\nupstreams:\n{upstreams}");
+    (first, second, Proxy::start(&config).await)
 }
 
 #[tokio::test]
@@ -48,6 +51,38 @@ async fn a_node_that_hangs_is_left_once_a_client_gives_up_on_it() {
 
         assert_eq!(style.worker(&proxy).ask(JOB).await, Answer::Running);
         assert_eq!((first.job(JOB).requests, second.job(JOB).requests), (2, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_answers_slowly_is_not_left() {
+    for mode in ["enforce", "observe"] {
+        let (first, second, proxy) = pair_in(mode).await;
+        first.plan(JOB, Some(secs(2)), None);
+        let mut worker = Style::KubernetesWatch.worker(&proxy);
+        worker.launch(JOB).await;
+        assert_eq!(worker.ask(JOB).await, Answer::Done);
+        worker.begin(JOB + 1).await.unwrap();
+        assert_eq!((first.job(JOB + 1).mutations, second.job(JOB + 1).mutations), (1, 0), "{mode}");
+    }
+}
+
+#[tokio::test]
+async fn an_upload_that_its_client_breaks_off_is_not_held_against_the_node() {
+    for mode in ["enforce", "observe"] {
+        let (first, second, proxy) = pair_in(mode).await;
+        let client = Style::ProxmoxPoll.client(&proxy).with("Content-Length", 100);
+        let mut wire = client.connect().await.unwrap();
+        let head = client.head("POST", "/api2/json/nodes/pve1/storage/local/upload");
+        wire.write(&[&head[..], b"iso"].concat()).await.unwrap();
+        tokio::time::sleep(secs(2)).await;
+        drop(wire);
+
+        let error = proxy.event("request failed").await["error"].to_string();
+        assert_says(&error, &["its body could not be read", "outcome is unknown"]);
+        assert_eq!(proxy.metric("deadlined_upstream_errors_total", &[]).await, 0.0);
+        Style::ProxmoxPoll.worker(&proxy).begin(JOB).await.unwrap();
+        assert_eq!((first.job(JOB).mutations, second.job(JOB).mutations), (1, 0), "{mode}");
     }
 }
 

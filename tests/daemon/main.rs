@@ -4,6 +4,7 @@
 mod support;
 
 mod admin;
+mod broken_bodies;
 mod certificates;
 mod config_forms;
 mod connections;
