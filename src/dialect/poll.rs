@@ -278,10 +278,15 @@ impl Repeated {
 
     /// Remembers the read, so that its repeats are known as such.
     pub fn adopt_as(resource: Resource, cx: &mut Context<'_>) -> Option<Wait> {
+        Self::adopt_topic(resource, cx.request.target(), cx)
+    }
+
+    /// The same, where a request's target does not tell one read from another.
+    pub fn adopt_topic(resource: Resource, topic: &str, cx: &mut Context<'_>) -> Option<Wait> {
         let intent =
             Intent { resource, action: Action::POLL, effect: Effect::Modify, work: Work::Repeated };
         let named = cx.visit.scope().is_named();
-        named.then(|| cx.engine.adopt(cx.visit, intent, Target::Topic(cx.request.target()), cx.now))
+        named.then(|| cx.engine.adopt(cx.visit, intent, Target::Topic(topic), cx.now))
     }
 }
 

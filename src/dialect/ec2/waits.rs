@@ -4,11 +4,9 @@
 use super::instances::{Instances, State};
 use super::query::Query;
 use super::xml;
-use crate::dialect::poll::{Poll, Probe, Read};
+use crate::dialect::poll::{Poll, Probe, Read, Repeated};
 use crate::dialect::{Context, Exchange, Failure, Reply, Request, Traffic};
-use crate::engine::{
-    Action, Digest, Effect, Expiry, Intent, Progress, Resource, Sighting, Target, Wait, Work,
-};
+use crate::engine::{Digest, Expiry, Progress, Resource, Sighting, Target, Wait};
 
 /// What a step's client waits to see. It is the step's note.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +20,7 @@ pub enum Goal {
 struct States(Instances, Goal);
 
 /// Any read within a named operation. All calls share one path, so the form is the topic.
-struct Repeated(Resource);
+struct NamedRead(Resource);
 
 /// How near one instance is to the goal. The furthest decides for them all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +47,7 @@ pub fn read(query: &Query<'_>, cx: &mut Context<'_>) -> Box<dyn Exchange> {
     let action = || Resource::new(query.action(), query.action());
     let resource = query.instances().map_or_else(action, |instances| instances.resource());
     let wait = cx.engine.join(cx.visit, Target::Topic(&topic(cx.request)));
-    Poll::boxed(Repeated(resource), wait, cx)
+    Poll::boxed(NamedRead(resource), wait, cx)
 }
 
 impl Goal {
@@ -124,7 +122,7 @@ impl Probe for States {
     }
 }
 
-impl Probe for Repeated {
+impl Probe for NamedRead {
     const UNTRACKED: Traffic = Traffic::Read;
 
     fn sight(&self, reply: &Reply, _: Option<Wait>, _: &Context<'_>) -> Sighting {
@@ -132,10 +130,7 @@ impl Probe for Repeated {
     }
 
     fn adopt(&self, _: &Sighting, cx: &mut Context<'_>) -> Option<Wait> {
-        let resource = self.0.clone();
-        let intent =
-            Intent { resource, action: Action::POLL, effect: Effect::Modify, work: Work::Repeated };
-        Some(cx.engine.adopt(cx.visit, intent, Target::Topic(&topic(cx.request)), cx.now))
+        Repeated::adopt_topic(self.0.clone(), &topic(cx.request), cx)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Vsphere;
 use super::actions::{self, CLONE, CREATE, CUSTOMIZE, IMPORT, SHUTDOWN, START, SUSPEND, VM};
 use super::fate::Own;
-use super::state::{Job, Phase};
+use super::state::{Activity, Phase};
 use super::wire::{Call, Document, Node};
 use crate::dialect::mutation::{Change, Mutation, Tracked};
 use crate::dialect::{Context, Exchange, Reply};
@@ -80,15 +80,16 @@ impl Method {
 impl Change for Method {
     fn accepted(&mut self, mutation: &Mutation, reply: &Reply, cx: &mut Context<'_>) {
         let document = Document::of_success(self.call.encoding, reply);
-        let job = document.as_ref().and_then(|it| Job::of(&it.result()?.reference()?));
-        let started = match &job {
-            Some(job) => Started::Task(job.name(), Follow::Nothing),
+        let activity = document.as_ref().and_then(|it| Activity::of(&it.result()?.reference()?));
+        let started = match &activity {
+            Some(activity) => Started::Task(activity.name(), Follow::Nothing),
             None if !reply.status().is_success() => Started::Failed,
             // These only ask the guest.
             None if matches!(self.action, SHUTDOWN | SUSPEND) => Started::Pending,
             None => Started::Done(Follow::Nothing),
         };
-        if let (Some(step), Some(Job::Task(task))) = (mutation.confirm(started, cx), &job) {
+        if let (Some(step), Some(Activity::Task(task))) = (mutation.confirm(started, cx), &activity)
+        {
             Own::claim(step, cx);
             self.note_customization(task, cx);
         }

@@ -6,8 +6,8 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::actions::{self, CUSTOMIZATION, VM};
+use super::activity::Report;
 use super::guest;
-use super::job::Report;
 use super::state::{CAPACITY, Customization, Customizations, Ending, Origin, Phase};
 use super::wire::{Data, Node, Reference};
 use crate::dialect::Context;

@@ -1,13 +1,13 @@
 //! vSphere: SOAP and VI/JSON, where a wait is a long poll that names only its collector, and REST.
 
 mod actions;
+mod activity;
 mod blocking;
 mod change;
 mod customization;
 mod error;
 mod fate;
 mod guest;
-mod job;
 mod logins;
 mod polls;
 mod read;

@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use memchr::memmem::Finder;
 
-use super::job::Report;
+use super::activity::Report;
 use super::read::PlainRead;
 use super::spec::Spec;
-use super::state::{Customization, Goal, Job, Subject};
+use super::state::{Activity, Customization, Goal, Subject};
 use super::wire::{Call, Document, Encoding, Node};
 use super::{Vsphere, customization};
 use crate::dialect::poll::{Poll, Probe, unclear};
@@ -28,10 +28,10 @@ struct Shape {
     fetched: Option<String>,
 }
 
-struct JobPoll {
+struct ActivityPoll {
     vsphere: Arc<Vsphere>,
     login: Option<Digest>,
-    job: Job,
+    activity: Activity,
     shape: Shape,
     /// From `sight` to the hooks that follow it.
     report: Cell<Report>,
@@ -68,7 +68,7 @@ pub fn recognize(
     cx: &mut Context<'_>,
 ) -> Option<Box<dyn Exchange>> {
     let (spec, fetched) = match &*call.method {
-        "Fetch" if Job::of(&call.this).is_some() => {
+        "Fetch" if Activity::of(&call.this).is_some() => {
             let path = call.fetched.clone()?;
             (Spec::property(call.this.clone(), path.clone()), Some(path))
         }
@@ -86,10 +86,10 @@ pub fn recognize(
     let shape = Shape { encoding: call.encoding, fetched };
     let [object] = &spec.objects[..] else { return None };
     match spec.subject(object) {
-        Subject::Job(job) => {
-            let (wait, vsphere) = (job.join(cx), vsphere.clone());
+        Subject::Activity(activity) => {
+            let (wait, vsphere) = (activity.join(cx), vsphere.clone());
             Some(Poll::boxed(
-                JobPoll { vsphere, login, job, shape, report: Cell::default() },
+                ActivityPoll { vsphere, login, activity, shape, report: Cell::default() },
                 wait,
                 cx,
             ))
@@ -117,12 +117,12 @@ impl Shape {
     }
 }
 
-impl Probe for JobPoll {
+impl Probe for ActivityPoll {
     const UNTRACKED: Traffic = Traffic::Poll;
     const SKIPS_REPEATS: bool = true;
 
     fn sight(&self, reply: &Reply, _: Option<Wait>, _: &Context<'_>) -> Sighting {
-        let report = self.shape.read(reply, |it| self.job.read(it)).unwrap_or_default();
+        let report = self.shape.read(reply, |it| self.activity.read(it)).unwrap_or_default();
         let sighting = report.sighting();
         self.report.set(report);
         sighting.unwrap_or_else(|| unclear(reply))
@@ -131,7 +131,7 @@ impl Probe for JobPoll {
     fn adopt(&self, sighting: &Sighting, cx: &mut Context<'_>) -> Option<Wait> {
         let report = self.report.take();
         let unfinished = sighting.progress == Progress::Unfinished;
-        let wait = unfinished.then(|| self.job.adopt(&report, cx)).flatten();
+        let wait = unfinished.then(|| self.activity.adopt(&report, cx)).flatten();
         self.report.set(report);
         wait
     }
@@ -143,7 +143,7 @@ impl Probe for JobPoll {
         }
         if let Some(key) = self.login
             && let Some(login) = self.vsphere.logins.lock().find(key, cx.now)
-            && login.customizations.hear(self.job.name(), &report, cx.now)
+            && login.customizations.hear(self.activity.name(), &report, cx.now)
         {
             login.announce(cx.engine);
         }
@@ -156,7 +156,7 @@ impl Probe for JobPoll {
         failure: Failure,
         cx: &mut Context<'_>,
     ) -> Failure {
-        self.job.after_cut((wait.step, expiry), self.shape.encoding, failure, cx)
+        self.activity.after_cut((wait.step, expiry), self.shape.encoding, failure, cx)
     }
 }
 

@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 
 use super::logins::Logins;
 use super::state::{
-    Collector, Customization, Customizations, Goal, Job, Login, Origin, Page, Phase, Stage,
+    Activity, Collector, Customization, Customizations, Goal, Login, Origin, Page, Phase, Stage,
     Subject, Watch,
 };
 use super::wire::Reference;
@@ -49,9 +49,17 @@ struct SavedWatch {
 
 #[derive(Serialize, Deserialize)]
 enum SavedSubject {
-    Job(Job),
-    Guest { vm: String, goal: Goal, addressed: bool },
-    Events { vm: String, result_sent: bool },
+    #[serde(rename = "Job")]
+    Activity(Activity),
+    Guest {
+        vm: String,
+        goal: Goal,
+        addressed: bool,
+    },
+    Events {
+        vm: String,
+        result_sent: bool,
+    },
     Other,
 }
 
@@ -138,7 +146,7 @@ impl SavedWatch {
         let subject = match (&watch.stage, watch.subject.clone()) {
             (Stage::Told, _) => return None,
             (Stage::Healed { .. }, _) | (_, Subject::Other) => SavedSubject::Other,
-            (_, Subject::Job(job)) => SavedSubject::Job(job),
+            (_, Subject::Activity(activity)) => SavedSubject::Activity(activity),
             (_, Subject::Guest { vm, goal, addressed }) => {
                 SavedSubject::Guest { vm, goal, addressed }
             }
@@ -158,7 +166,7 @@ impl SavedWatch {
 
     fn restore(self, now: Instant) -> Watch {
         let subject = match self.subject {
-            SavedSubject::Job(job) => Subject::Job(job),
+            SavedSubject::Activity(activity) => Subject::Activity(activity),
             SavedSubject::Guest { vm, goal, addressed } => Subject::Guest { vm, goal, addressed },
             SavedSubject::Events { vm, result_sent } => Subject::Events {
                 vm,

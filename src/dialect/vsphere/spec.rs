@@ -1,7 +1,7 @@
 //! What a `PropertyFilterSpec` asks for, which tells a wait from a watch that is meant to last.
 
 use super::actions::VM;
-use super::state::{CAPACITY, Goal, Job, Subject};
+use super::state::{Activity, CAPACITY, Goal, Subject};
 use super::wire::{Node, Reference};
 
 /// Each object's watch keeps a copy of the paths, so their number and length have a bound.
@@ -43,11 +43,12 @@ impl Spec {
     }
 
     pub fn subject(&self, object: &Reference) -> Subject {
-        let shows_state = |job: &Job| {
-            self.paths.is_empty() || self.paths.iter().any(|path| job.paths().contains(&&**path))
+        let shows_state = |activity: &Activity| {
+            self.paths.is_empty()
+                || self.paths.iter().any(|path| activity.paths().contains(&&**path))
         };
-        match (Job::of(object).filter(shows_state), Goal::of(&self.paths)) {
-            (Some(job), _) => Subject::Job(job),
+        match (Activity::of(object).filter(shows_state), Goal::of(&self.paths)) {
+            (Some(activity), _) => Subject::Activity(activity),
             (None, Some(goal)) if object.kind == VM && self.objects.len() == 1 => {
                 Subject::Guest { vm: object.id.clone(), goal, addressed: false }
             }
@@ -60,7 +61,7 @@ impl Spec {
         let all: &[&str] = match subject {
             Subject::Events { .. } | Subject::Other => return Vec::new(),
             _ if !self.paths.is_empty() => return self.paths.clone(),
-            Subject::Job(Job::Lease(_)) => &["state", "info", "error"],
+            Subject::Activity(Activity::Lease(_)) => &["state", "info", "error"],
             _ => &["info"],
         };
         all.iter().map(|&path| path.to_owned()).collect()

@@ -67,7 +67,7 @@ pub struct Quote {
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Subject {
-    Job(Job),
+    Activity(Activity),
     /// `addressed` is whether it has been seen with an address that a client might take.
     Guest {
         vm: String,
@@ -83,9 +83,9 @@ pub enum Subject {
     Other,
 }
 
-/// Work whose state says when it is over, by the public part of its id.
+/// A task or a lease, by the public part of its id. Its state says when it is over.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Job {
+pub enum Activity {
     Task(String),
     /// It is over once the transfer can begin.
     Lease(String),
@@ -221,9 +221,9 @@ impl Watch {
         match (&self.subject, &self.quote) {
             (Subject::Events { .. } | Subject::Other, _) => None,
             (_, Some(quote)) => Some(quote.object.clone()),
-            (Subject::Job(Job::Task(id)), None) => Some(Reference::new("Task", id)),
+            (Subject::Activity(Activity::Task(id)), None) => Some(Reference::new("Task", id)),
             (Subject::Guest { vm, .. }, None) => Some(Reference::new(super::actions::VM, vm)),
-            (Subject::Job(Job::Lease(_)), None) => None,
+            (Subject::Activity(Activity::Lease(_)), None) => None,
         }
     }
 }

@@ -180,7 +180,7 @@ fn watches(
 /// A client that destroys its filter either has what it wanted or has given up.
 fn end_wait(watch: &Watch, login: &mut Login, cx: &mut Context<'_>) {
     let wait = match &watch.subject {
-        Subject::Job(job) => job.join(cx),
+        Subject::Activity(activity) => activity.join(cx),
         Subject::Guest { vm, goal, addressed } => {
             let wait = goal.join(vm, cx);
             if let Some(wait) = wait.filter(|_| *addressed) {

@@ -112,7 +112,7 @@ impl LongPoll {
     fn at_named_deadline(&mut self, scene: &Scene<'_>, cx: &mut Context<'_>) -> Option<Next> {
         let limit = cx.engine.named_limit(cx.visit, cx.now).filter(|_| !self.version.is_empty())?;
         let is_lasting = |watch: &Watch| match watch.subject {
-            Subject::Job(_) => !watch.is_pending(),
+            Subject::Activity(_) => !watch.is_pending(),
             _ => self.wait_of(watch).is_none(),
         };
         let has_news =
@@ -145,7 +145,7 @@ impl LongPoll {
         let (awaited, watches) = (self.awaited(scene.collector), &scene.collector.watches);
         let is_owed = watches.iter().any(|watch| watch.owed_since().is_some());
         let shows =
-            awaited.iter().all(|&at| heals || matches!(watches[at].subject, Subject::Job(_)));
+            awaited.iter().all(|&at| heals || matches!(watches[at].subject, Subject::Activity(_)));
         let failed = Next::Fail(Failure::fault(fault, None, cx.request));
         if !shows
             || (awaited.is_empty() && !is_owed)
@@ -204,8 +204,9 @@ impl LongPoll {
                 _ => Failure::cut(&expiry, cx.request, fault.as_ref()),
             };
             let watch = &mut collector.watches[it.at];
-            if let Subject::Job(job) = &watch.subject {
-                so_far = job.after_cut((it.wait.step, &expiry), self.call.encoding, so_far, cx);
+            if let Subject::Activity(activity) = &watch.subject {
+                so_far =
+                    activity.after_cut((it.wait.step, &expiry), self.call.encoding, so_far, cx);
                 if it.limit.extent != Extent::Silence {
                     filters.extend(watch.is_pending().then_some(watch.filter));
                     watch.stage = Stage::Cut { at: cx.now };

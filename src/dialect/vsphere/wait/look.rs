@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::news::Source;
 use super::{LongPoll, Scene};
-use crate::dialect::vsphere::state::{Collector, Goal, Job, Phase, Stage, Subject, Watch};
+use crate::dialect::vsphere::state::{Activity, Collector, Goal, Phase, Stage, Subject, Watch};
 use crate::dialect::vsphere::wire::{Data, Document, Node, Reference};
 use crate::dialect::{Context, Fault, Next, Reply, Request};
 
@@ -122,8 +122,9 @@ impl LongPoll {
         cx: &mut Context<'_>,
     ) {
         let properties = content.map(|it| it.properties("propSet")).unwrap_or_default();
-        if let Some(job) = Job::of(object) {
-            scene.changed |= scene.customizations.hear(job.name(), &job.read(&properties), cx.now);
+        if let Some(activity) = Activity::of(object) {
+            scene.changed |=
+                scene.customizations.hear(activity.name(), &activity.read(&properties), cx.now);
         }
         for at in 0..scene.collector.watches.len() {
             let watch = &mut scene.collector.watches[at];

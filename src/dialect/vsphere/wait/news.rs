@@ -87,17 +87,17 @@ impl LongPoll {
         let mut wait = self.wait_of(watch);
         let is_open = |it: &Sighting| it.progress == Progress::Unfinished;
         let (sighting, may_do) = match &mut watch.subject {
-            Subject::Job(job) => {
-                let report = job.read(properties);
+            Subject::Activity(activity) => {
+                let report = activity.read(properties);
                 let sighting = report.sighting();
                 if wait.is_none()
                     && sighting.as_ref().is_some_and(is_open)
                     && matches!(watch.stage, Stage::Pending)
                 {
-                    wait = job.adopt(&report, cx);
+                    wait = activity.adopt(&report, cx);
                 }
                 wait.iter().for_each(|wait| report.inform(wait.step, cx));
-                scene.changed |= scene.customizations.hear(job.name(), &report, cx.now);
+                scene.changed |= scene.customizations.hear(activity.name(), &report, cx.now);
                 (sighting, false)
             }
             Subject::Guest { vm, goal, addressed } => {
@@ -155,10 +155,10 @@ fn finish(
     (source, shared): (Source<'_>, bool),
     cx: &Context<'_>,
 ) {
-    let is_job = matches!(watch.subject, Subject::Job(_));
+    let is_activity = matches!(watch.subject, Subject::Activity(_));
     let update = match (source, &watch.stage) {
-        (Source::Update(_), Stage::Owed { .. }) if shared && is_job => return,
-        (Source::Update(update), Stage::Pending | Stage::Cut { .. }) if shared && is_job => {
+        (Source::Update(_), Stage::Owed { .. }) if shared && is_activity => return,
+        (Source::Update(update), Stage::Pending | Stage::Cut { .. }) if shared && is_activity => {
             Some(update.detach())
         }
         (Source::Update(_), _) => None,
@@ -173,7 +173,7 @@ fn finish(
 
 impl Watch {
     pub(super) fn mark_told(&mut self) {
-        if matches!(self.subject, Subject::Job(_)) {
+        if matches!(self.subject, Subject::Activity(_)) {
             self.stage = Stage::Told;
         } else {
             // A client that goes on watching a VM is a monitor.

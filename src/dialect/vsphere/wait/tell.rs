@@ -109,7 +109,7 @@ impl LongPoll {
         for watch in watches {
             if let (Stage::Owed { update, .. }, Some(quote)) = (&watch.stage, &watch.quote) {
                 updates.push(filter_update(quote, update.clone()));
-                if !matches!(watch.subject, Subject::Job(_)) {
+                if !matches!(watch.subject, Subject::Activity(_)) {
                     watch.mark_told();
                 }
             }

@@ -53,7 +53,7 @@ fn find_step(
     cx: &mut Context<'_>,
 ) -> Option<Wait> {
     match &watch.subject {
-        Subject::Job(job) => job.join(cx),
+        Subject::Activity(activity) => activity.join(cx),
         Subject::Guest { vm, goal, .. } => goal.join(vm, cx),
         Subject::Events { .. } => {
             let customization = customization.filter(|it| !watch.came_after(it))?;

@@ -4,14 +4,14 @@ use time::OffsetDateTime;
 
 use super::actions::{self, OTHER, VM};
 use super::fate::{self, Own};
-use super::state::Job;
+use super::state::Activity;
 use super::wire::{Encoding, Node, Reference};
 use crate::dialect::{Context, Failure};
 use crate::engine::{
     Action, Effect, Expiry, Intent, Progress, Sighting, StepKey, Target, Wait, Work,
 };
 
-/// What one answer says of a job. A partial update leaves most of it out.
+/// What one answer says of an activity. A partial update leaves most of it out.
 #[derive(Default)]
 pub struct Report {
     state: Option<String>,
@@ -24,7 +24,7 @@ pub struct Report {
     pub result: Option<Reference>,
 }
 
-impl Job {
+impl Activity {
     pub fn of(object: &Reference) -> Option<Self> {
         match &*object.kind {
             "Task" => Some(Self::Task(object.public_id().to_owned())),
@@ -77,7 +77,7 @@ impl Job {
         Some(cx.engine.adopt_since(cx.visit, intent, Target::Task(task), cx.now, cx.now))
     }
 
-    /// Says what becomes of the job, and sees to it.
+    /// Says what becomes of the activity, and sees to it.
     pub fn after_cut(
         &self,
         (step, expiry): (StepKey, &Expiry),
