@@ -9,7 +9,7 @@ use http::{HeaderValue, Uri};
 use super::Destination;
 
 /// A scheme, a host and a port, and a path that goes before every request's.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     uri: Uri,
     host_header: HeaderValue,

@@ -66,6 +66,13 @@ impl Pool {
         self.connectors.iter().map(Connector::origin)
     }
 
+    /// Stays with the URL that `earlier` had failed over to, if their lists are the same.
+    pub fn go_on_from(&self, earlier: &Self) {
+        if self.origins().eq(earlier.origins()) {
+            self.state.lock().current = earlier.state.lock().current;
+        }
+    }
+
     pub fn reap(&self, max_idle: Duration) {
         let now = now();
         let idle = &mut self.state.lock().idle;

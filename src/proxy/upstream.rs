@@ -72,6 +72,11 @@ impl Upstream {
         self.pool.origins()
     }
 
+    /// A reload must not send requests back to a node that has failed.
+    pub fn go_on_from(&self, earlier: &Self) {
+        self.pool.go_on_from(&earlier.pool);
+    }
+
     /// Closes the connections that have been idle for too long to use.
     pub fn reap(&self) {
         let lent = self.lender.as_ref().and_then(Lender::pool);

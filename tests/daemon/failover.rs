@@ -13,12 +13,16 @@ async fn pair() -> (Farm, Farm, Proxy) {
 
 async fn pair_in(mode: &str) -> (Farm, Farm, Proxy) {
     let (first, second) = (Farm::start(), Farm::start());
-    let urls = format!("['{}', '{}']", first.url(), second.url());
+    let proxy = Proxy::start(&config(mode, &[&first, &second])).await;
+    (first, second, proxy)
+}
+
+fn config(mode: &str, nodes: &[&Farm]) -> String {
+    let urls = format!("{:?}", nodes.iter().map(|node| node.url()).collect::<Vec<_>>());
     let upstream =
         |kind| format!("  {kind}: {{ kind: {kind}, listen: '127.0.0.1:0', url: {urls} }}\n");
     let upstreams = ["proxmox", "kubernetes"].map(upstream).concat();
-    let config = format!("mode: {mode}\nbudgets: {{ default: 10m }}\nupstreams:\n{upstreams}");
-    (first, second, Proxy::start(&config).await)
+    format!("mode: {mode}\nbudgets: {{ default: 10m }}\nupstreams:\n{upstreams}")
 }
 
 #[tokio::test]
@@ -51,6 +55,20 @@ async fn a_node_that_hangs_is_left_once_a_client_gives_up_on_it() {
 
         assert_eq!(style.worker(&proxy).ask(JOB).await, Answer::Running);
         assert_eq!((first.job(JOB).requests, second.job(JOB).requests), (2, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_reload_goes_back_to_a_node_that_failed_only_if_it_changes_the_list() {
+    let ((first, second, proxy), third) = (pair().await, Farm::start());
+    first.plan(JOB, None, Some((1, Fault::Unavailable)));
+    Style::ProxmoxPoll.worker(&proxy).launch(JOB).await;
+    let same = (config("observe", &[&first, &second]), &second);
+    let longer = (config("observe", &[&first, &second, &third]), &first);
+    for (id, (config, node)) in (JOB + 1..).zip([same, longer]) {
+        reloaded(&proxy, || proxy.rewrite(&config)).await;
+        Style::ProxmoxPoll.worker(&proxy).begin(id).await.unwrap();
+        assert_eq!(node.job(id).mutations, 1);
     }
 }
 

@@ -91,6 +91,7 @@ impl Builder<'_> {
         };
         let parts = Parts { name, profile, dialect, options, connectors, lender, tls };
         let upstream = Arc::new(Upstream::new(self.proxy.clone(), self.settings.clone(), parts));
+        earlier.into_iter().for_each(|earlier| upstream.go_on_from(earlier));
         Ok(Front { upstream, listing, description, client_file })
     }
 }
