@@ -165,3 +165,38 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
 fn unreadable<E>(_: &E) {
     tracing::warn!("a row of the store is damaged, and is passed over");
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::file;
+
+    /// The serials that are left of operations given as `(serial, age, whether it would be resumed)`.
+    fn pruned(operations: impl IntoIterator<Item = (i64, i64, bool)>) -> Vec<i64> {
+        let (directory, clock) = (tempfile::tempdir().unwrap(), Clock::read());
+        let mut connection = file::open(&directory.path().join(file::NAME)).unwrap();
+        let store = connection.transaction().unwrap();
+        let insert = "INSERT INTO operations VALUES (?, '', NULL, NULL, ?, 0, '', ?, 0)";
+        for (serial, age, live) in operations {
+            let values = (serial, clock.micros(clock.instant()) - age, live.then_some(""));
+            store.prepare_cached(insert).unwrap().execute(values).unwrap();
+        }
+        prune(&store, clock).unwrap();
+        let mut serials = store.prepare("SELECT serial FROM operations ORDER BY 1").unwrap();
+        serials.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    #[test]
+    fn history_lasts_30_days_and_a_live_operation_outlasts_it() {
+        assert_eq!(
+            pruned([(1, 29 * DAY, false), (2, 31 * DAY, false), (3, 31 * DAY, true)]),
+            [1, 3]
+        );
+    }
+
+    #[test]
+    fn history_is_the_latest_100_000_and_a_live_operation_is_not_crowded_out() {
+        let left = pruned((1..=100_003).map(|serial| (serial, serial, serial == 100_003)));
+        assert_eq!((left.len(), &left[99_999..]), (100_001, &[100_000, 100_003][..]));
+    }
+}

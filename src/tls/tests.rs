@@ -2,11 +2,17 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::time::Duration;
 
+use rustls::crypto::cipher::OutboundPlainMessage;
 use rustls::pki_types::ServerName;
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
+use rustls::{
+    ClientConfig, ConnectionTrafficSecrets, ContentType, ServerConfig, SupportedCipherSuite,
+    SupportedProtocolVersion,
+};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, duplex};
+use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client};
 
 use super::{Stream, Trust, client_config, provider};
@@ -112,6 +118,40 @@ async fn the_peer_may_change_its_keys() {
     let (ours, mut theirs) = accepted(&TLS13, 4096).await;
     theirs.get_mut().1.refresh_traffic_keys().unwrap();
     assert_swaps(ours, theirs, 4096).await;
+}
+
+/// The server waits for the answer while we only read, so no write of ours would carry it.
+#[tokio::test(start_paused = true)]
+async fn a_request_to_renegotiate_is_refused_at_once() {
+    let ((near, far), mut config) = (duplex(1 << 16), ServerConfig::clone(&server(&TLS12, 1)));
+    config.enable_secret_extraction = true;
+    let theirs = TlsAcceptor::from(Arc::new(config)).accept(far);
+    let ours = Stream::connect(client(&Trust::Insecure), name(), near);
+    let (mut ours, theirs) = tokio::try_join!(ours, theirs).unwrap();
+
+    // rustls never asks for it, so the record is sealed here.
+    let (mut far, session) = theirs.into_inner();
+    let Some(SupportedCipherSuite::Tls12(suite)) = session.negotiated_cipher_suite() else {
+        panic!("not TLS 1.2")
+    };
+    let (sequence, ConnectionTrafficSecrets::Aes256Gcm { key, iv }) =
+        session.dangerous_extract_secrets().unwrap().tx
+    else {
+        panic!("not AES-256")
+    };
+    let (salt, nonce) = iv.as_ref().split_at(4);
+    let hello_request = OutboundPlainMessage {
+        typ: ContentType::Handshake,
+        version: TLS12.version,
+        payload: [0; 4][..].into(),
+    };
+    let record = suite.aead_alg.encrypter(key, salt, nonce).encrypt(hello_request, sequence);
+    far.write_all(&record.unwrap().encode()).await.unwrap();
+
+    let pause = Duration::from_secs(1);
+    assert!(timeout(pause, ours.read_u8()).await.is_err());
+    let answer = timeout(pause, far.read_u8()).await.expect("it is answered").unwrap();
+    assert_eq!(ContentType::from(answer), ContentType::Alert);
 }
 
 #[tokio::test]

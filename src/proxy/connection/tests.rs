@@ -2,16 +2,20 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::stream;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::{sleep, timeout};
+use tokio_util::io::StreamReader;
 
 use super::{Body, Connection, QUIET, SendError, State};
+use crate::proxy::connect::root_cause;
 
 const CHUNKED: &[u8] = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 const SENT: &[u8] = b"POST /sdk HTTP/1.1\r\nContent-Length: 4\r\n\r\nwait";
@@ -156,6 +160,19 @@ async fn a_parked_long_poll_that_breaks_counts_as_sent() {
     let client = async move { connection.send_and_park(request(), || {}).await };
     let (sent, more) = tokio::join!(client, play(server, &[]));
     assert!(matches!(sent, Err(SendError::Broken(_))) && more.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_that_wakes_a_parked_long_poll_is_named_as_the_cause() {
+    // As a socket does, it gives the error once and then reads as closed.
+    let reset = Box::pin(stream::once(async {
+        sleep(PAUSE).await;
+        Err::<Bytes, _>(io::Error::from(ErrorKind::ConnectionReset))
+    }));
+    let socket = tokio::io::join(StreamReader::new(reset), tokio::io::sink());
+    let sent = Connection::new(Box::new(socket)).send_and_park(request(), || {}).await;
+    let Err(SendError::Broken(Some(why))) = sent else { panic!("it gives no cause") };
+    assert_eq!(root_cause(&why).to_string(), "connection reset");
 }
 
 #[tokio::test(start_paused = true)]
