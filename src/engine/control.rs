@@ -56,7 +56,7 @@ impl Engine {
                 let step = &self.steps[key];
                 let running =
                     step.phase == Phase::Open && (step.result.is_none() || paused.contains(&key));
-                if running && step.outlasts(operation) {
+                if running && step.pauses(operation) {
                     operation.pause.begin(
                         key,
                         step.started,

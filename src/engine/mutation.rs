@@ -306,7 +306,7 @@ impl Engine {
             operation.adopt_subject(&step.intent, &self.budgets);
             operation.latest = Some(key);
             operation.steps.push(key);
-            if step.outlasts(operation) {
+            if step.pauses(operation) {
                 operation.pause.begin(key, sent, step.own_limit().map(|limit| limit.deadline));
             }
         }

@@ -287,7 +287,7 @@ impl Engine {
         }
         let key = self.steps.insert(step);
         let step = &self.steps[key];
-        if saved.open && step.outlasts(operation) {
+        if saved.open && step.pauses(operation) {
             operation.pause.begin(key, step.started, step.own_limit().map(|limit| limit.deadline));
         }
         operation.references += 1;

@@ -177,6 +177,18 @@ impl Step {
         self.allowance.as_ref().is_some_and(|own| own.budget > operation.allowance.budget)
     }
 
+    /// Whether its time is not charged to its operation. A clean-up's must be, or the operation
+    /// would come to look unspent.
+    pub fn pauses(&self, operation: &Operation) -> bool {
+        self.outlasts(operation) && !self.follows_expiry(operation)
+    }
+
+    /// Whether it is a clean-up, and no reload has since given its operation more time.
+    fn follows_expiry(&self, operation: &Operation) -> bool {
+        let began = self.clean_up.as_ref().map(|clean_up| clean_up.began);
+        began.is_some_and(|began| operation.limit(began).is_some_and(|limit| limit.is_spent(began)))
+    }
+
     /// The budget that it would have as the first step of a new operation.
     pub fn whole_budget(&self, operation: &Operation) -> Budget {
         self.allowance.as_deref().unwrap_or(&operation.allowance).budget
@@ -189,10 +201,9 @@ impl Step {
         let budget = self.whole_budget(operation).min(Budget::Limited(CLEAN_UP_BUDGET));
         let fresh = Limit::new(began, Allowance { budget, source }, Extent::CleanUp);
         let fresh = operation.adjust(fresh, began)?;
-        if operation.limit(now).is_some_and(|limit| limit.is_spent(began)) {
+        if self.follows_expiry(operation) {
             return Some(fresh);
         }
-        // A reload has given the spent operation more time.
         let usual = self.usual_limit(operation, now)?;
         Some(if usual.deadline > fresh.deadline { usual } else { fresh })
     }

@@ -202,6 +202,15 @@ fn a_clean_up_has_the_time_that_a_reload_gives_its_spent_operation() {
 }
 
 #[test]
+fn a_rule_longer_than_its_spent_operation_does_not_lift_a_clean_ups_two_minutes() {
+    let mut world = World::new(budgets(30, &[("destroy", 3600), ("stop", 3600)]));
+    let client = Client::new("a").named("x", None);
+    world.time_to_cut(&client, START, "t1");
+    assert_eq!(world.time_to_cut(&client, STOP, "t2"), 120);
+    assert_eq!(world.time_to_cut(&client, DESTROY, "t3"), 120);
+}
+
+#[test]
 fn a_credential_that_the_upstream_has_not_seen_is_not_answered_for_it() {
     let (mut world, client) =
         (World::new(budgets(600, &[])), Client::new("a").named("x", Some(30)));
