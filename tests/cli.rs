@@ -77,6 +77,12 @@ async fn a_config_saved_on_windows_works() {
 }
 
 #[tokio::test]
+async fn a_context_that_a_config_would_overrule_is_refused() {
+    let arguments = [&SERVE[..], &["--context", "staging"]].concat();
+    assert_says(&failure(CONFIG, &arguments).await, &["--config", "--context"]);
+}
+
+#[tokio::test]
 async fn an_ambiguous_budget_is_refused_with_the_spelling_to_use() {
     for (budget, spelling) in [("5M", "5m"), ("180", "180s")] {
         let message = failure(&CONFIG.replace("30m", budget), &CHECK).await;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::block_on;
 use super::wiring::{self, Wired};
+use super::{block_on, names};
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -33,9 +33,9 @@ impl Check {
 
         if let [name, resource, action] = &self.explain[..] {
             let names: Vec<_> = config.upstreams.iter().map(|upstream| &*upstream.name).collect();
-            let profile = wired[wiring::position("upstream", name, &names)?].profile;
+            let profile = wired[names::position("upstream", name, &names)?].profile;
             let actions: Vec<_> = profile.actions.iter().map(|action| action.0).collect();
-            let action = profile.actions[wiring::position("action", action, &actions)?];
+            let action = profile.actions[names::position("action", action, &actions)?];
             for line in config.budgets.explain(name, resource, action) {
                 writeln!(out, "{line}")?;
             }

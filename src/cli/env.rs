@@ -12,7 +12,7 @@ use http::Request;
 use http::uri::Authority;
 
 use super::announcement::{self, Announcement, Listing, TrustFiles};
-use super::{client, place, say, wiring};
+use super::{client, names, place, say, wiring};
 use crate::config::{DEFAULT_ADMIN, Tunnel};
 use crate::dialect::{Profile, Variable};
 use crate::engine::{Budget, OperationId, printable};
@@ -91,7 +91,7 @@ impl Env {
     fn variables(&self, found: Announcement, host: Option<&str>) -> anyhow::Result<Vec<Variable>> {
         let names: Vec<_> = found.upstreams.iter().map(|upstream| &*upstream.name).collect();
         for name in &self.upstream {
-            wiring::position("upstream", name, &names)?;
+            names::position("upstream", name, &names)?;
         }
         ensure!(
             self.run.is_none() || found.connect.is_some(),
@@ -137,7 +137,8 @@ impl Env {
             say(&format!("`{name}` is outside the run, as its clients use its own listener"));
         }
         let file = upstream.client_file.as_ref();
-        if let Some(file) = file.filter(|file| host.is_some() || File::open(file).is_err()) {
+        let is_remote = host.is_some_and(|host| host != "localhost");
+        if let Some(file) = file.filter(|file| is_remote || File::open(file).is_err()) {
             // With only an address, its clients would keep a certificate that ends at the proxy.
             say(&format!(
                 "`{name}` is left out, as this job cannot use {}: make it one with `deadlined kubeconfig`",

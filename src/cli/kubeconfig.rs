@@ -8,7 +8,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
-use super::wiring;
+use super::{names, wiring};
 use crate::config::kubeconfig::Lending;
 use crate::config::{ListenerTls, Origin};
 use crate::state::{self, Readers, StateDir};
@@ -49,7 +49,7 @@ impl Kubeconfig {
         let names: Vec<_> = lenders.iter().map(|(upstream, _)| &*upstream.name).collect();
         let (upstream, lending) = match (&self.upstream, &lenders[..]) {
             (_, []) => bail!("no upstream has a `kubeconfig`, so there is no identity to lend"),
-            (Some(name), _) => lenders[wiring::position("upstream", name, &names)?],
+            (Some(name), _) => lenders[names::position("upstream", name, &names)?],
             (None, [only]) => *only,
             (None, _) => bail!("choose one with --upstream: {}", names.join(", ")),
         };
@@ -58,7 +58,13 @@ impl Kubeconfig {
         let url = self.server.map(|url| url.to_string()).or(own);
         let url = url.context("its port is chosen at start: give --server")?;
 
-        let directory = StateDir::open(config.state_dir()?)?;
+        // A secret that is made here would be one that no proxy knows.
+        let directory = StateDir::existing(config.state_dir()?);
+        let secret = directory.path(state::SECRET);
+        std::fs::File::open(&secret).with_context(|| {
+            let advice = "start the proxy first, and run this as its user and with its --state-dir";
+            format!("cannot read {}; {advice}", secret.display())
+        })?;
         let issued = matches!(upstream.tls, ListenerTls::Issued { .. });
         let authority = issued.then(|| Authority::open(&directory)).transpose()?;
         let issuer = lending.issuer(directory.secret()?, &upstream.url);

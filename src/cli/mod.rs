@@ -7,6 +7,7 @@ mod env;
 mod health;
 mod kubeconfig;
 mod manual;
+mod names;
 mod ops;
 mod place;
 mod run;

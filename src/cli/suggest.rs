@@ -23,7 +23,7 @@ pub fn run(place: &Place) -> anyhow::Result<()> {
     Ok(std::io::stdout().write_all(text(&kinds, &history::by_action(&connection)?).as_bytes())?)
 }
 
-/// What has too few samples is commented out, so the block can be pasted as it is.
+/// What has too few samples is commented out, so that pasting the block does no harm.
 fn text(kinds: &BTreeMap<String, Sample>, actions: &BTreeMap<String, Sample>) -> String {
     let mut all = Sample {
         seconds: kinds.values().flat_map(|sample| sample.seconds.clone()).collect(),
@@ -33,8 +33,8 @@ fn text(kinds: &BTreeMap<String, Sample>, actions: &BTreeMap<String, Sample>) ->
     let mut text = String::from(
         "# Each budget is twice the longest success. Work that was cut may have needed longer.\nbudgets:\n",
     );
-    text += &format!("  default: {} # {}\n", budget(&all), evidence(&all));
     let mark = |sample: &Sample| if sample.seconds.len() < ENOUGH { "# " } else { "" };
+    text += &format!("  {}default: {} # {}\n", mark(&all), budget(&all), evidence(&all));
     for (kind, sample) in kinds {
         text += &format!(
             "  {}{}: {} # {}\n",
@@ -73,6 +73,12 @@ fn evidence(Sample { seconds, cut }: &Sample) -> String {
 mod tests {
     use super::*;
     use crate::config::Config;
+
+    #[test]
+    fn a_default_from_too_few_samples_is_commented_out_too() {
+        let kinds = [("update".to_owned(), Sample { seconds: vec![3.], cut: 0 })].into();
+        assert!(text(&kinds, &BTreeMap::new()).contains("\n  # default: 2m # 1 succeeded"));
+    }
 
     #[test]
     fn the_block_loads_and_leaves_out_what_has_too_few_samples() {

@@ -202,11 +202,12 @@ impl Config {
     }
 
     fn check_addresses(&self) -> Result<(), Error> {
-        let mut taken = BTreeMap::new();
-        for (listen, name, line) in self.listeners().filter(|(listen, ..)| listen.port() != 0) {
-            if let Some(owner) = taken.insert(listen, name) {
+        for (position, (listen, name, line)) in self.listeners().enumerate() {
+            let mut earlier = self.listeners().take(position);
+            if let Some((_, owner, _)) = earlier.find(|(other, ..)| clash(listen, *other)) {
                 let message = format!(
-                    "`{name}` and `{owner}` both listen on {listen}: give each a port of its own"
+                    "`{name}` and `{owner}` both listen on port {}: give each its own",
+                    listen.port()
                 );
                 return Err(Error::new(line, message));
             }
@@ -258,6 +259,13 @@ pub fn state_dir(given: Option<PathBuf>) -> Result<PathBuf, Error> {
 
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
     std::fs::read(path).map_err(|error| Error::new(None, format!("cannot read it: {error}")))
+}
+
+/// Whether two listeners cannot both be bound.
+pub fn clash(one: SocketAddr, other: SocketAddr) -> bool {
+    let is_wide = one.ip().is_unspecified() || other.ip().is_unspecified();
+    let overlap = one.ip() == other.ip() || (is_wide && one.is_ipv4() == other.is_ipv4());
+    overlap && one.port() == other.port() && one.port() != 0
 }
 
 /// `~` is the home directory, and a relative path starts at `base`.

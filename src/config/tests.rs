@@ -55,6 +55,8 @@ fn a_mistake_gets_its_line_and_its_remedy() {
         ("127.0.0.1:8006", "8006", "line 11: `8006` is not an IP address and a port"),
         ("127.0.0.1:8006", "127.0.0.1:9780", "`pve` and `admin` both listen"),
         ("state_dir: state", "connect: 127.0.0.1:8006", "`pve` and `connect` both listen"),
+        ("127.0.0.1:8006", "0.0.0.0:9780", "`pve` and `admin` both listen"),
+        ("state_dir: state", "connect: 0.0.0.0:8006", "`pve` and `connect` both listen"),
         ("state_dir: state", "connect: 3128", "line 1: "),
         (
             "state_dir: state",

@@ -45,8 +45,9 @@ pub enum Form {
     Url,
     /// `HOST` or `HOST:PORT`.
     Authority,
-    /// The same, with the port in a variable of its own.
-    Host { port: &'static str, default_port: u16 },
+    /// `HOST`, with the port in a variable of its own. If it `takes_port`, every such client also
+    /// reads `HOST:PORT`, and then ignores that variable.
+    Host { port: &'static str, default_port: u16, takes_port: bool },
     /// Kubeconfig files, and the variable that picks another context than the current one.
     Kubeconfig { context: Choice, files: Files },
 }

@@ -114,12 +114,14 @@ async fn a_bad_file_is_refused_whole_and_the_old_config_goes_on() {
     let lowered = whole_config(&rig.config("default: 1s"));
     let extra = |keys: &str| format!("{lowered}  extra: {{ kind: http, {keys} }}\n");
     let url = "url: 'https://127.0.0.1:1'";
+    let widened = format!("0.0.0.0:{}', url", rig.proxy.address("proxmox").port());
     let bad = [
         (Some(String::new()), "is missing"),
         (Some(format!("{lowered}mdoe: observe\n")), "did you mean `mode`"),
         (Some(format!("{lowered}  [\n")), "line "),
         (Some(extra(&format!("listen: '127.0.0.1:0', {url}, ca_file: lost.pem"))), "lost.pem"),
         (Some(extra(&format!("listen: '{taken}', {url}"))), &taken),
+        (Some(lowered.replacen("127.0.0.1:0', url", &widened, 1)), "needs a restart"),
         (None, "cannot read"),
     ];
     for (count, (text, cause)) in (1..).zip(bad) {

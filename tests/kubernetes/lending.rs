@@ -44,6 +44,15 @@ fn assert_no_secret_left_the_proxy(rig: &Rig) {
 }
 
 #[tokio::test]
+async fn a_state_directory_that_is_not_the_proxys_gives_no_kubeconfig_and_is_not_made() {
+    let rig = certified().await;
+    let output = deadlined_kubeconfig(&rig, &["--server", &url(&rig), "--state-dir", "typo"]).await;
+    assert!(!output.status.success() && output.stdout.is_empty(), "{output:?}");
+    assert_says(&String::from_utf8_lossy(&output.stderr), &["typo/secret", "--state-dir"]);
+    assert!(!rig.proxy.dir().join("typo").exists());
+}
+
+#[tokio::test]
 async fn serve_writes_a_private_kubeconfig_and_exports_it() {
     let rig = Rig::lending(Kube::start(), "default: 1m", "token: token-owner").await;
     let issued = rig.issued();

@@ -35,8 +35,22 @@ async fn a_flag_replaces_the_environment_and_sets_every_clients_variable() {
     for variable in [BPG, "PM_API_URL", "PROXMOX_URL"] {
         assert_eq!(job.client(variable).get(VERSION).await.status, 200);
     }
-    assert_eq!(job.variable("PROXMOX_HOST"), "127.0.0.1");
-    assert_eq!((pve.count(Route::VERSION), other.count(Route::VERSION)), (3, 0));
+    assert_eq!(job.client("PROXMOX_HOST").get(VERSION).await.status, 200);
+    assert_eq!((pve.count(Route::VERSION), other.count(Route::VERSION)), (4, 0));
+    // A playbook that names its own host would dial that host at this port.
+    assert_eq!(job.get("PROXMOX_PORT"), None);
+}
+
+#[tokio::test]
+async fn a_variable_that_is_not_set_is_not_pointed_at_one_of_several_upstreams() {
+    let (workspace, prod, staging) = (Workspace::new(), node(), node());
+    let second = staging.upstream("staging", "proxmox").replace("upstreams:\n", "");
+    let upstreams = prod.upstream("prod", "proxmox") + &second;
+    workspace.write("c.yaml", &format!("budgets: {{ default: 1m }}\n{upstreams}"));
+    let job = Job::start(workspace.run("--config c.yaml").env(BPG, staging.url())).await;
+    job.client(BPG).get(VERSION).await;
+    assert_eq!((prod.count(Route::VERSION), staging.count(Route::VERSION)), (0, 1));
+    assert_eq!(["PM_API_URL", "PROXMOX_URL", "PROXMOX_HOST"].map(|it| job.get(it)), [None; 3]);
 }
 
 #[tokio::test]

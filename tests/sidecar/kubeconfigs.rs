@@ -94,15 +94,46 @@ async fn the_flag_serves_every_client_and_is_an_error_if_it_cannot() {
     assert_says(&ended.stderr, &["did you mean `dev`?"]);
 }
 
+/// Writes `c.yaml`, with an upstream for each of these contexts.
+fn configure(workspace: &Workspace, kube: &Kube, contexts: &[&str]) {
+    let upstream = |(port, name)| {
+        let path = named(kube, name, CERTIFICATE_FILES);
+        format!(
+            "  {name}: {{ kind: kubernetes, listen: '127.0.0.1:{port}', kubeconfig: {path:?} }}\n"
+        )
+    };
+    let upstreams: String = (6443..).zip(contexts.iter().copied()).map(upstream).collect();
+    workspace.write("c.yaml", &format!("budgets: {{ default: 1m }}\nupstreams:\n{upstreams}"));
+}
+
 #[tokio::test]
-async fn a_configs_kubeconfig_serves_a_command_that_has_none() {
+async fn a_configs_kubeconfig_serves_a_command_that_has_none_unless_it_is_one_of_several() {
     let (workspace, kube) = (Workspace::new(), Kube::start());
-    let path = named(&kube, "dev", CERTIFICATE_FILES);
-    let upstream =
-        format!("k: {{ kind: kubernetes, listen: '127.0.0.1:6443', kubeconfig: {path:?} }}");
-    workspace.write("c.yaml", &format!("budgets: {{ default: 1m }}\nupstreams: {{ {upstream} }}"));
+    configure(&workspace, &kube, &["dev"]);
     let job = Job::start(&mut workspace.run("--config c.yaml")).await;
     assert_eq!(whoami(job.cluster("KUBE_CONFIG_PATH", "dev")).await, CERTIFIED_USER);
+
+    configure(&workspace, &kube, &["dev", "prod"]);
+    let job = Job::start(&mut workspace.run("--config c.yaml")).await;
+    assert_eq!((job.get("KUBECONFIG"), job.get("KUBE_CONFIG_PATH")), (None, None));
+    assert_says(&job.finish(0).await.stderr, &["several of `kind: kubernetes`", "KUBECONFIG"]);
+}
+
+#[tokio::test]
+async fn a_context_that_the_command_would_not_go_to_is_refused() {
+    let (workspace, kube) = (Workspace::new(), Kube::start());
+    configure(&workspace, &kube, &["prod"]);
+    let paths = list(["dev", "prod"].map(|name| named(&kube, name, CERTIFICATE_FILES)));
+    for (file, choice, why) in [
+        ("UNREAD", "UNREAD_TOO", "--context needs a kubeconfig"),
+        ("KUBE_CONFIG_PATHS", "KUBE_CTX", "KUBE_CTX names another"),
+        ("KUBECONFIG", "HELM_KUBECONTEXT", "HELM_KUBECONTEXT names another"),
+    ] {
+        let mut run = workspace.run("--config c.yaml --context dev");
+        let ended = outcome(run.env(file, &paths).env(choice, "prod").args(["echo", "ran"])).await;
+        assert_eq!((ended.code, &*ended.stdout), (Some(125), ""), "{choice}");
+        assert_says(&ended.stderr, &[why]);
+    }
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::sleep;
 
 use crate::job::*;
@@ -140,12 +141,28 @@ async fn a_child_that_a_script_has_passed_the_signal_to_has_its_time_before_anot
     let workspace = Workspace::new();
     let mut run = workspace.run("--budget 1m --total 4s --interrupt-after 1s --kill-after 60s");
     // A shell's background job ignores SIGINT for good, which `env` undoes.
-    let wrapper = r#"env --default-signal=INT sh -c "$0" & trap 'kill -INT $!' INT; wait; wait"#;
+    let wrapper = r#"trap 'kill -INT $!' INT; env --default-signal=INT sh -c "$0" & wait; wait"#;
     let child = run.args(["sh", "-c", wrapper, COUNTER]).stderr(Stdio::piped()).spawn().unwrap();
     eventually("the command is ready", async || workspace.path("ready").exists()).await;
     kill(Pid::from_raw(child.id().unwrap().cast_signed()), Signal::SIGINT).unwrap();
     sleep(secs(5) + SLACK).await;
     workspace.write("stop", "");
+    assert_eq!((ended(child).await.code, &*workspace.read("signals")), (Some(124), "INT\n"));
+}
+
+#[tokio::test]
+async fn a_child_whose_script_kept_the_signal_and_left_gets_its_sigint_before_sigkill() {
+    let workspace = Workspace::new();
+    let mut run = workspace.run("--budget 1m --total 4s --interrupt-after 1s --kill-after 4s");
+    let wrapper = r#"trap : TERM; env --default-signal=INT sh -c "$0" &
+        until [ -e leave ]; do sleep 0.05; done"#;
+    let mut child =
+        run.args(["sh", "-c", wrapper, COUNTER]).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("the command is ready", async || workspace.path("ready").exists()).await;
+    kill(Pid::from_raw(child.id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();
+    let mut said = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    while !said.next_line().await.unwrap().expect("it goes on").contains("has 4s more") {}
+    workspace.write("leave", "");
     assert_eq!((ended(child).await.code, &*workspace.read("signals")), (Some(124), "INT\n"));
 }
 

@@ -37,6 +37,18 @@ async fn an_endpoint_in_the_clients_own_code_is_cut_by_the_total() {
 }
 
 #[tokio::test]
+async fn a_named_operation_has_one_clock_by_a_variable_and_by_the_tunnel() {
+    let (workspace, pve) = (Workspace::new(), node());
+    let job = Job::start(&mut workspace.run(&format!("--budget 1h {}", flags(&pve)))).await;
+    let deadline = async |client: Client, timeout| {
+        let named = client.with("X-Operation-Id", "one").with("X-Operation-Timeout", timeout);
+        named.get(VERSION).await.header("X-Operation-Deadline").to_owned()
+    };
+    let tunnelled = fixed(&job, pve.address(), job.variable("SSL_CERT_FILE"));
+    assert_eq!(deadline(job.client(BPG), "5m").await, deadline(tunnelled, "9m").await);
+}
+
+#[tokio::test]
 async fn another_destination_passes_unopened_and_only_with_this_runs_secret() {
     let (workspace, pve, registry) = (Workspace::new(), node(), node());
     let start =

@@ -14,8 +14,16 @@ pub struct Spelling {
     user: String,
     /// What follows the port.
     tail: String,
-    /// Whether the host came with a port, which then wins over the port's own variable.
-    has_port: bool,
+    host: Host,
+}
+
+/// How the user wrote the host.
+#[derive(Clone, Copy, Default)]
+enum Host {
+    #[default]
+    NotAtAll,
+    Alone,
+    WithPort,
 }
 
 pub struct Address {
@@ -46,19 +54,20 @@ impl Address {
         let (user, host) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
         let mut host = host.parse::<Ipv6Addr>().map_or(host.to_owned(), |ip| format!("[{ip}]"));
         let has_port = host.rsplit(']').next().is_some_and(|end| end.contains(':'));
-        if let Form::Host { port, default_port } = form
+        if let Form::Host { port, default_port, .. } = form
             && !has_port
         {
             let port = read(port).map_or(Ok(default_port), |port| port.trim().parse());
             host = format!("{host}:{}", port.map_err(|_| "its port is not a number")?);
         }
+        let written = if has_port { Host::WithPort } else { Host::Alone };
         let scheme = scheme.to_ascii_lowercase();
         let host = host.strip_suffix(":443").filter(|_| scheme == "https").unwrap_or(&host);
         Ok(Self {
             origin: format!("{scheme}://{}", host.to_ascii_lowercase())
                 .parse()
                 .map_err(|_| INVALID)?,
-            spelling: Spelling { user: user.into(), tail: tail.into(), has_port },
+            spelling: Spelling { user: user.into(), tail: tail.into(), host: written },
         })
     }
 
@@ -88,13 +97,18 @@ impl Spelling {
 
     /// The variables that point `client` at a listener.
     pub fn point(&self, client: &Client, at: SocketAddr) -> Vec<(&'static str, String)> {
-        let Self { user, tail, has_port } = self;
+        let Self { user, tail, host } = self;
         match client.form {
             Form::Url => vec![(client.variable, format!("https://{user}{at}{tail}"))],
             Form::Authority => vec![(client.variable, format!("{user}{at}"))],
-            Form::Host { port, .. } => {
-                let host = if *has_port { at.to_string() } else { at.ip().to_string() };
-                vec![(client.variable, host), (port, at.port().to_string())]
+            Form::Host { port, takes_port, .. } => {
+                let port = (port, at.port().to_string());
+                match host {
+                    // A playbook that names its own host would still take the port from here.
+                    Host::NotAtAll if takes_port => vec![(client.variable, at.to_string())],
+                    Host::WithPort => vec![(client.variable, at.to_string()), port],
+                    _ => vec![(client.variable, at.ip().to_string()), port],
+                }
             }
             Form::Kubeconfig { .. } => Vec::new(),
         }
@@ -105,7 +119,7 @@ impl Spelling {
 mod tests {
     use super::*;
 
-    const HOST: Form = Form::Host { port: "PORT", default_port: 8006 };
+    const HOST: Form = Form::Host { port: "PORT", default_port: 8006, takes_port: true };
 
     fn parse(form: Form, text: &str) -> Result<Address, &'static str> {
         Address::parse(form, text, |_| None)

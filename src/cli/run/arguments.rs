@@ -8,7 +8,7 @@ use anyhow::Context;
 
 use super::supervisor::Schedule;
 use crate::cli::upstreams::UpstreamFlags;
-use crate::cli::wiring;
+use crate::cli::{names, wiring};
 use crate::config::{Config, LogFormat};
 use crate::dialect::PROFILES;
 use crate::engine::{Budget, Budgets, Mode, parse_duration};
@@ -91,7 +91,7 @@ impl Run {
         let Some(path) = &self.config else { return Ok(()) };
         let clients = PROFILES.iter().filter_map(|profile| wiring::clients(profile));
         let usual: Vec<_> = clients.map(|clients| clients.upstream).collect();
-        wiring::check_rules(config, &usual).with_context(|| path.display().to_string())
+        names::check_rules(config, &usual).with_context(|| path.display().to_string())
     }
 
     /// What follows when `--total` is `spent`.

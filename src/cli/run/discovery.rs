@@ -94,7 +94,8 @@ impl Discovery {
             }
         }
         ensure!(
-            flags.context.is_none() || upstreams.iter().any(|it| it.lending.is_some()),
+            flags.context.is_none()
+                || found.routes.iter().any(|route| matches!(route.way, Way::Kubeconfig(..))),
             "--context needs a kubeconfig: give --kubeconfig, or set KUBECONFIG"
         );
         if let Some(trust) = flags.trust()? {
@@ -144,8 +145,8 @@ impl Search<'_> {
                 (flag.clone(), Spelling::plain(api_root), environment::trust(client)?)
             }
             (None, None) => {
-                let first = self.configured_for(|_| Some(Spelling::plain(api_root)));
-                return Ok(first.map(|(upstream, spelling)| Way::Address(upstream, spelling)));
+                let sole = sole_of_kind(&self.upstreams[..self.configured], self.profile.kind);
+                return Ok(sole.map(|upstream| Way::Address(upstream, Spelling::plain(api_root))));
             }
         };
         let same = |known: &Origin| (known.to_string() == url.to_string()).then_some(());
@@ -174,15 +175,15 @@ impl Search<'_> {
         unhindered(client)?;
         let mut merged =
             Merged::load(&paths.into_iter().map(environment::expand).collect::<Vec<_>>())?;
-        if let Some(context) = &self.flags.context {
-            merged.set_current(context);
+        let chosen = read(context.variable());
+        if let Some(flag) = &self.flags.context {
+            if chosen.as_ref().is_some_and(|chosen| chosen != flag) {
+                return Err(format!("{} names another context: unset it", context.variable()));
+            }
+            merged.set_current(flag);
         }
-        let mut names: Vec<_> = merged
-            .current()
-            .map(str::to_owned)
-            .into_iter()
-            .chain(read(context.variable()))
-            .collect();
+        let mut names: Vec<_> =
+            merged.current().map(str::to_owned).into_iter().chain(chosen).collect();
         names.dedup();
         if matches!(context, Choice::ForAll(_)) && names.len() > 1 {
             names.remove(0);
@@ -240,6 +241,12 @@ impl Search<'_> {
         self.upstreams.push(new);
         self.upstreams.len() - 1
     }
+}
+
+/// The upstream for a variable that is not set. Among several, any choice could be production.
+pub fn sole_of_kind(upstreams: &[UpstreamConfig], kind: &str) -> Option<usize> {
+    let mut all = (0..upstreams.len()).filter(|&at| upstreams[at].kind.value == kind);
+    all.next().filter(|_| all.next().is_none())
 }
 
 fn unhindered(client: &Client) -> Result<(), String> {

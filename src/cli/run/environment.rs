@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use rustls::pki_types::CertificateDer;
 
-use super::discovery::{Discovery, Route, Way};
-use super::tunnels;
+use super::discovery::{Discovery, Route, Way, sole_of_kind};
+use super::{say, tunnels};
 use crate::cli::announcement::TrustFiles;
 use crate::cli::server::{Front, Listeners};
 use crate::cli::wiring;
 use crate::config::{self, Config, UpstreamConfig};
-use crate::dialect::Profile;
 use crate::dialect::clients::{Client, Form};
+use crate::dialect::{PROFILES, Profile, Variable};
 use crate::state::{Readers, StateDir};
 use crate::tls::{self, Trust};
 
@@ -66,21 +66,7 @@ pub fn changes(
     for route in &found.routes {
         point(route, fronts, files, &mut changes)?;
     }
-    // The config's other upstreams get what `serve` would print, where the user has set nothing.
-    for (position, upstream) in config.upstreams[..found.configured].iter().enumerate() {
-        let clients = Profile::find(&upstream.kind.value).and_then(wiring::clients);
-        let mut clients = clients.iter().flat_map(|clients| clients.all);
-        let from_files = |client: &Client| matches!(client.form, Form::Kubeconfig { .. });
-        let routed = |client: &Client| !from_files(client) || read(client.variable).is_some();
-        if clients.any(routed) {
-            continue;
-        }
-        for variable in
-            fronts[position].variables(Some(trust)).into_iter().filter(|it| read(it.name).is_none())
-        {
-            changes.entry(variable.name).or_insert(variable.value.into());
-        }
-    }
+    point_the_unset(&config.upstreams[..found.configured], fronts, trust, &mut changes);
     extend_trust(found, config, trust, files, &mut changes)?;
     let secret = config.connect.as_ref().and_then(|connect| connect.secret.as_deref());
     match listeners.gateway().zip(secret) {
@@ -114,6 +100,39 @@ fn point(
         }
     }
     Ok(())
+}
+
+/// The config's other upstreams get what `serve` would print, where the user has set nothing.
+fn point_the_unset(
+    configured: &[UpstreamConfig],
+    fronts: &[Front],
+    trust: &TrustFiles,
+    changes: &mut Changes,
+) {
+    for &profile in PROFILES {
+        let (kind, clients) = (profile.kind, wiring::clients(profile).map_or(&[][..], |it| it.all));
+        let is_routed = |client: &Client| {
+            !matches!(client.form, Form::Kubeconfig { .. })
+                || read(client.variable).is_some()
+                || changes.contains_key(client.variable)
+        };
+        if clients.iter().any(is_routed) || configured.iter().all(|it| it.kind.value != kind) {
+            continue;
+        }
+        match (sole_of_kind(configured, kind), clients) {
+            (Some(upstream), _) => {
+                let unset = |variable: &Variable| read(variable.name).is_none();
+                let variables = fronts[upstream].variables(Some(trust)).into_iter().filter(unset);
+                changes.extend(variables.map(|variable| (variable.name, variable.value.into())));
+            }
+            // Such a client does not fail, but falls back on a file of its own.
+            (None, [client, ..]) => say(&format!(
+                "{} is not set, and the config has several of `kind: {kind}`: the command is pointed at none",
+                client.variable
+            )),
+            (None, []) => {}
+        }
+    }
 }
 
 /// Each variable that names roots gets the proxy's CA beside those that it had, and no others.

@@ -81,7 +81,7 @@ impl Supervisor {
         let (mut due, mut forced) = (schedule.map(|schedule| schedule.interrupt), None);
         let kill_after = schedule.map(|schedule| schedule.kill_after).unwrap_or_default();
         // Once the command has gone, its children can no longer be found through it.
-        let (mut interrupted, mut next) = (Vec::new(), Measure::Consider);
+        let (mut interrupted, mut unasked, mut next) = (Vec::new(), Vec::new(), Measure::Consider);
         let exit = loop {
             tokio::select! {
                 biased;
@@ -90,13 +90,14 @@ impl Supervisor {
                 () = until(due) => {
                     (due, forced) = (Some(now() + kill_after), Some(Ending::Interrupted));
                     interrupted = family::job(self.command.pid());
+                    unasked = self.unasked(&interrupted);
                     next = match next {
-                        Measure::Consider if self.may_have_passed_on(&interrupted) => {
+                        Measure::Consider if self.may_have_passed_on(&unasked) => {
                             say(&format!("{ASKED}: what it started has {} more", Spelled(kill_after)));
                             Measure::Interrupt
                         }
                         Measure::Consider | Measure::Interrupt => {
-                            self.interrupt(&interrupted, kill_after);
+                            interrupt(&unasked, kill_after);
                             Measure::Kill
                         }
                         Measure::Kill => {
@@ -109,8 +110,18 @@ impl Supervisor {
             }
         };
         // A shell may die of a signal at once, while the Terraform under it is saving its state.
-        if let Some(due) = due.filter(|_| forced.is_some()) {
-            forced = Some(outlive_interrupted(interrupted, due).await);
+        if let Some(mut due) = due.filter(|_| forced.is_some()) {
+            if matches!(next, Measure::Interrupt) && lasts_until(&mut interrupted, due).await {
+                unasked
+                    .retain(|pid| interrupted.contains(pid) && !self.asked_to_stop.contains(pid));
+                interrupt(&unasked, kill_after);
+                due = now() + kill_after;
+            }
+            if lasts_until(&mut interrupted, due).await {
+                say("what the command started is still there: sending SIGKILL");
+                interrupted.iter().for_each(|&pid| family::signal_all(pid, Signal::SIGKILL));
+                forced = Some(Ending::Killed);
+            }
         } else if forced.is_none()
             && (!self.asked_to_stop.is_empty()
                 || matches!(exit, Exit::Signal(_))
@@ -182,29 +193,15 @@ impl Supervisor {
     }
 
     /// Whether the command alone has had a signal. If it passed that on, another would be a second.
-    fn may_have_passed_on(&self, job: &[Pid]) -> bool {
-        self.asked_to_stop.contains(&self.command.pid()) && self.unasked(job).next().is_some()
+    fn may_have_passed_on(&self, unasked: &[Pid]) -> bool {
+        self.asked_to_stop.contains(&self.command.pid()) && !unasked.is_empty()
     }
 
-    /// As Ctrl-C would, since most scripts do not pass a SIGINT on.
-    fn interrupt(&self, job: &[Pid], kill_after: Duration) {
-        let then = format!("SIGKILL follows in {}", Spelled(kill_after));
-        say(&match self.unasked(job).next() {
-            Some(_) => {
-                format!("--total is spent and the command is still there: sending SIGINT; {then}")
-            }
-            None => format!("{ASKED}; {then}"),
-        });
-        for pid in self.unasked(job) {
-            let _ = kill(pid, Signal::SIGINT);
-        }
-    }
-
-    fn unasked(&self, job: &[Pid]) -> impl Iterator<Item = Pid> {
+    fn unasked(&self, job: &[Pid]) -> Vec<Pid> {
         // A command with a group of its own, such as `timeout`, passes signals on by itself.
         let whom =
             if self.command.shares_group() { job.to_vec() } else { vec![self.command.pid()] };
-        whom.into_iter().filter(|pid| !self.asked_to_stop.contains(pid))
+        whom.into_iter().filter(|pid| !self.asked_to_stop.contains(pid)).collect()
     }
 
     fn kill(&self) {
@@ -213,16 +210,25 @@ impl Supervisor {
     }
 }
 
-async fn outlive_interrupted(mut job: Vec<Pid>, kill_at: Instant) -> Ending {
-    while family::retain_living(&mut job) {
-        if now() >= kill_at {
-            say("what the command started is still there: sending SIGKILL");
-            job.iter().for_each(|&pid| family::signal_all(pid, Signal::SIGKILL));
-            return Ending::Killed;
+/// As Ctrl-C would, since most scripts do not pass a SIGINT on.
+fn interrupt(unasked: &[Pid], kill_after: Duration) {
+    let then = format!("SIGKILL follows in {}", Spelled(kill_after));
+    say(&match unasked {
+        [] => format!("{ASKED}; {then}"),
+        _ => format!("--total is spent and the command is still there: sending SIGINT; {then}"),
+    });
+    unasked.iter().for_each(|&pid| _ = kill(pid, Signal::SIGINT));
+}
+
+/// Waits for `job` to end, and returns whether any of it is left at `due`.
+async fn lasts_until(job: &mut Vec<Pid>, due: Instant) -> bool {
+    while family::retain_living(job) {
+        if now() >= due {
+            return true;
         }
         sleep(SETTLE).await;
     }
-    Ending::Interrupted
+    false
 }
 
 async fn until(due: Option<Instant>) {

@@ -24,7 +24,7 @@ pub struct Settings {
     /// The config file, in place of --budget and the upstream's flags.
     #[arg(long, value_name = "FILE")]
     #[arg(conflicts_with_all = ["budget", "connect", "pass_through", "listen"])]
-    #[arg(conflicts_with_all = UpstreamFlags::ids().into_iter().filter(|id| id != "context"))]
+    #[arg(conflicts_with_all = UpstreamFlags::ids())]
     config: Option<PathBuf>,
 
     /// How long a whole operation may take, such as 10m.

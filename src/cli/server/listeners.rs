@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use anyhow::bail;
+
 use super::front::{Builder, Front};
 use super::port::{Claim, Port};
 use super::{Home, gateway};
 use crate::cli::announcement::{Announcement, TrustFiles};
 use crate::cli::wiring;
-use crate::config::{Config, ListenerTls, UpstreamConfig};
+use crate::config::{self, Config, ListenerTls, UpstreamConfig};
 use crate::proxy::gateway::Gateway;
 use crate::proxy::{self, Proxy, Settings, Upstream};
 use crate::state::Readers;
@@ -46,7 +48,7 @@ impl Listeners {
         let wired = config.upstreams.iter().map(wiring::wire).collect::<Result<Vec<_>, _>>()?;
         let mut claims = Vec::new();
         for upstream in &config.upstreams {
-            claims.push(self.claim(upstream).await?);
+            claims.push(self.claim_for(upstream).await?);
         }
         let (authority, trust) = self.authority(config)?.unzip();
         let builder = Builder {
@@ -70,7 +72,7 @@ impl Listeners {
             let routes =
                 gateway::routes(&builder, connect.clone(), &config.upstreams, &plan.fronts)?;
             let kept = self.gateway.as_ref().filter(|port| port.fits(connect.listen, |_| true));
-            let claim = Claim::new(kept, connect.listen, "the CONNECT listener", "connect").await?;
+            let claim = self.claim(kept, connect.listen, "the CONNECT listener", "connect").await?;
             plan.gateway = Some((claim, Arc::new(routes)));
         }
         Ok(plan)
@@ -112,10 +114,32 @@ impl Listeners {
         serde_json::to_string(&announcement).unwrap_or_default() + "\n"
     }
 
-    async fn claim(&self, upstream: &UpstreamConfig) -> anyhow::Result<Option<Claim<Upstream>>> {
+    async fn claim_for(
+        &self,
+        upstream: &UpstreamConfig,
+    ) -> anyhow::Result<Option<Claim<Upstream>>> {
         let Some(listen) = upstream.listen else { return Ok(None) };
         let kept = self.ports.iter().find(|port| port.fits(listen, |it| it.name == upstream.name));
-        Claim::new(kept, listen, &format!("upstream `{}`", upstream.name), "listen").await.map(Some)
+        self.claim(kept, listen, &format!("upstream `{}`", upstream.name), "listen").await.map(Some)
+    }
+
+    async fn claim<T>(
+        &self,
+        kept: Option<&Arc<Port<T>>>,
+        listen: SocketAddr,
+        what: &str,
+        setting: &str,
+    ) -> anyhow::Result<Claim<T>> {
+        if let Some(port) = kept {
+            return Ok(Claim::Kept(port.clone()));
+        }
+        let mut held = self.ports.iter().map(|port| port.address).chain(self.gateway());
+        if let Some(held) = held.find(|&held| config::clash(held, listen)) {
+            bail!(
+                "{what} cannot listen on {listen} while the proxy has {held}: it needs a restart"
+            );
+        }
+        Claim::bind(listen, what, setting).await
     }
 
     /// `None` if the config has no use for a CA.

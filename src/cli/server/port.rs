@@ -34,15 +34,7 @@ impl<T> Port<T> {
 }
 
 impl<T> Claim<T> {
-    pub async fn new(
-        kept: Option<&Arc<Port<T>>>,
-        listen: SocketAddr,
-        what: &str,
-        setting: &str,
-    ) -> anyhow::Result<Self> {
-        if let Some(port) = kept {
-            return Ok(Self::Kept(port.clone()));
-        }
+    pub async fn bind(listen: SocketAddr, what: &str, setting: &str) -> anyhow::Result<Self> {
         let socket = bind(listen, what, setting).await?;
         Ok(Self::Bound { listen, address: socket.local_addr()?, socket })
     }

@@ -28,7 +28,10 @@ pub static CLIENTS: Clients = Clients {
         Client {
             ca_files: &["PROXMOX_CA_PATH", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"],
             check: Check::OffIfFalse("PROXMOX_VALIDATE_CERTS"),
-            ..Client::new("PROXMOX_HOST", Form::Host { port: "PROXMOX_PORT", default_port: 8006 })
+            ..Client::new(
+                "PROXMOX_HOST",
+                Form::Host { port: "PROXMOX_PORT", default_port: 8006, takes_port: true },
+            )
         },
     ],
 };

@@ -28,7 +28,10 @@ pub static CLIENTS: Clients = Clients {
         Client {
             check: Check::OffIfFalse("VMWARE_VALIDATE_CERTS"),
             obstacles: &["VMWARE_PROXY_HOST"],
-            ..Client::new("VMWARE_HOST", Form::Host { port: "VMWARE_PORT", default_port: 443 })
+            ..Client::new(
+                "VMWARE_HOST",
+                Form::Host { port: "VMWARE_PORT", default_port: 443, takes_port: false },
+            )
         },
     ],
 };

@@ -106,7 +106,9 @@ async fn grant(
     let (gateway, user) = (current.load_full(), User::of(request.headers()));
     match gateway.route(&destination, &user) {
         // Anything else that is wrong is said inside, in the form that the API's clients show.
-        Route::Open(door) => Ok(Tunnel::Opened(Opened::new(current.clone(), door, user.labels()))),
+        Route::Open(door) => {
+            Ok(Tunnel::Opened(Opened::new(current.clone(), door, gateway.labels(&user))))
+        }
         Route::Pass if visitor.admitted => {
             pass::dial(&destination).await.map(Tunnel::Passed).map_err(|why| {
                 let why = format!("cannot connect to {destination}: {why}");

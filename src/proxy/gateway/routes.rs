@@ -7,6 +7,7 @@ use rustls::ServerConfig;
 
 use super::user::User;
 use crate::config::{ConnectConfig, Destination, Origin, Tunnel};
+use crate::engine::Labels;
 use crate::proxy::upstream::acceptor;
 use crate::proxy::{Proxy, Upstream};
 
@@ -58,6 +59,14 @@ impl Gateway {
             Some(secret) if user.has_password(secret) => Route::Pass,
             Some(_) => Route::NeedsSecret,
             None => Route::Unlisted,
+        }
+    }
+
+    /// The user name that goes with the secret is a filler, and names no run.
+    pub(super) fn labels(&self, user: &User) -> Result<Labels, String> {
+        match &self.config.secret {
+            Some(secret) if user.has_password(secret) => Ok(Labels::default()),
+            _ => user.labels(),
         }
     }
 

@@ -13,9 +13,9 @@ use crate::vsphere::Simulator;
 
 const SPENT: &str = "exceeded its 5s budget (--budget";
 
-fn playbook(workspace: &Workspace, task: Value) -> Command {
+fn playbook(workspace: &Workspace, flags: &str, task: Value) -> Command {
     let play = json!([{ "hosts": "localhost", "gather_facts": false, "tasks": [task] }]);
-    let mut run = workspace.run("--budget 5s");
+    let mut run = workspace.run(&format!("--budget 5s {flags}"));
     run.arg(installed("venv/bin/ansible-playbook"))
         .arg(workspace.write("play.yml", &play.to_string()));
     run.env("LC_ALL", "C.UTF-8");
@@ -51,7 +51,7 @@ async fn ansible_fails_on_a_stuck_shutdown_whose_task_is_then_stopped() {
     pve.add(VMID, Guest::vm().running());
     pve.pace(Job::Shutdown, Pace::Stuck);
     let stop = json!({ "vmid": VMID, "state": "stopped", "force": true, "timeout": 600 });
-    let mut run = playbook(&workspace, json!({ "community.proxmox.proxmox_kvm": stop }));
+    let mut run = playbook(&workspace, "", json!({ "community.proxmox.proxmox_kvm": stop }));
     run.env("PROXMOX_HOST", "127.0.0.1").env("PROXMOX_PORT", pve.address().port().to_string());
     run.env("REQUESTS_CA_BUNDLE", pve.ca_file()).env("PROXMOX_VALIDATE_CERTS", "true");
     let ended = outcome(run.env("PROXMOX_USER", USER).env("PROXMOX_PASSWORD", PASSWORD)).await;
@@ -62,6 +62,24 @@ async fn ansible_fails_on_a_stuck_shutdown_whose_task_is_then_stopped() {
     assert_says(&ended.summary, &[&format!("cut: - {message}")]);
     assert_omits(&ended.summary, &["still running upstream", PASSWORD]);
     assert_eq!((pve.count(Route::SHUTDOWN), pve.stopped_tasks().len()), (1, 1));
+}
+
+#[tokio::test]
+async fn ansible_reaches_the_flags_upstream_and_a_playbook_still_reaches_its_own_host() {
+    let (workspace, flagged, own) = (Workspace::new(), Pve::start(), Pve::start());
+    let flags = format!("--proxmox {} --ca-file {}", flagged.url(), flagged.ca_file().display());
+    let stop = json!({ "vmid": VMID, "state": "stopped", "force": true, "timeout": 600 });
+    let mut with_host = stop.clone();
+    with_host["api_host"] = "127.0.0.1".into();
+    for (task, pve) in [(stop, &flagged), (with_host, &own)] {
+        pve.add(VMID, Guest::vm().running());
+        let mut run =
+            playbook(&workspace, &flags, json!({ "community.proxmox.proxmox_kvm": task }));
+        run.env("PROXMOX_PORT", own.address().port().to_string());
+        run.env("PROXMOX_VALIDATE_CERTS", "false");
+        let ended = outcome(run.env("PROXMOX_USER", USER).env("PROXMOX_PASSWORD", PASSWORD)).await;
+        assert_eq!((ended.code, pve.count(Route::SHUTDOWN)), (Some(0), 1), "{}", ended.output);
+    }
 }
 
 #[tokio::test]
@@ -85,7 +103,7 @@ async fn govmomi_fails_on_a_stuck_clone_that_the_summary_names() {
 async fn ansible_fails_on_a_stuck_power_off_at_a_vcenter_that_it_does_not_verify() {
     let (workspace, vcenter) = (Workspace::new(), Simulator::start("PowerOffVM_Task=stuck").await);
     let stop = json!({ "name": "DC0_H0_VM0", "state": "poweredoff" });
-    let mut run = playbook(&workspace, json!({ "community.vmware.vmware_guest": stop }));
+    let mut run = playbook(&workspace, "", json!({ "community.vmware.vmware_guest": stop }));
     run.env("VMWARE_HOST", "127.0.0.1").env("VMWARE_PORT", vcenter.address.port().to_string());
     run.envs([
         ("VMWARE_VALIDATE_CERTS", "false"),
