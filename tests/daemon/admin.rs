@@ -140,11 +140,12 @@ async fn show_gives_the_timeline_and_all_marks_what_a_cut_left_running() {
 
 #[tokio::test]
 async fn a_mistaken_command_fails_with_its_cause() {
-    let (mut rig, mut worker, id) = stuck("default: 1s").await;
+    let (mut rig, mut worker, id) = stuck("default: 10m").await;
     assert_says(&ops(&rig.proxy, &["extend", &id, "10"]).await.unwrap_err(), &["has no unit"]);
     let reply = operator(&rig.proxy).post(&format!("/v1/operations/{id}/extend?by=5M"), "").await;
     assert_eq!(reply.status, 400);
     assert_says(&ops(&rig.proxy, &["show", "nobody"]).await.unwrap_err(), &["no operation"]);
+    rig.set_budgets("default: 1s").await;
     cut(worker.wait(JOB).await);
     assert_says(&ops(&rig.proxy, &["extend", &id, "1m"]).await.unwrap_err(), &["has ended"]);
     rig.proxy.kill().await;

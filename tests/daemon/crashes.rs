@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::time::{Instant, SystemTime};
 
 use futures_util::future::join_all;
+use tempfile::TempDir;
 use tokio::time::sleep;
 
 use crate::rig::*;
 use crate::support::check::*;
-use crate::support::farm::{Answer, Style, Worker};
+use crate::support::farm::{Answer, Farm, Style, Worker};
 use crate::support::proxy::Proxy;
 
 const KILLS: usize = 50;
@@ -32,7 +33,10 @@ fn worker(proxy: &Proxy, style: Style, id: u32) -> Worker {
 
 #[tokio::test]
 async fn after_each_of_50_kills_it_starts_again_and_no_deadline_older_than_a_second_has_moved() {
-    let mut rig = Rig::start("default: 1h").await;
+    // `kill -9` tests no sync, and one that a busy disk holds up would lose a promise.
+    let (farm, dir) = (Farm::start(), TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()));
+    let config = format!("budgets: {{ default: 1h }}\n{}", farm.upstreams());
+    let mut rig = Rig { farm, proxy: Proxy::start_in(dir.unwrap(), &config).await };
     let mut random = fastrand::Rng::with_seed(1);
     let (next, young, mut old) = (Cell::new(JOB), RefCell::new(Vec::new()), Vec::new());
     for _ in 0..KILLS {
@@ -48,6 +52,7 @@ async fn after_each_of_50_kills_it_starts_again_and_no_deadline_older_than_a_sec
                 } else {
                     rig.farm.finish(id);
                     assert_eq!(worker.wait(id).await, Answer::Done);
+                    worker.clean_up(id).await.unwrap();
                 }
                 sleep(millis(30)).await;
             }

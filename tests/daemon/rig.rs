@@ -64,10 +64,17 @@ pub async fn reloaded(proxy: &Proxy, change: impl FnOnce()) {
     eventually("the reload", async || proxy.events("config reloaded").len() > before).await;
 }
 
-/// `kill -9`, once the second within which state may be lost has passed, and a new start.
-pub async fn crash(proxy: &mut Proxy) {
+/// `kill -9`, once the second within which state may be lost has passed.
+pub async fn kill_when_stored(proxy: &mut Proxy) {
     tokio::time::sleep(secs(1)).await;
+    // The history is read after all that is queued, which a busy disk may take longer to write.
+    operator(proxy).get("/v1/operations?all").await;
     proxy.kill().await;
+}
+
+/// The same, and a new start.
+pub async fn crash(proxy: &mut Proxy) {
+    kill_when_stored(proxy).await;
     proxy.start_again().await;
 }
 

@@ -36,8 +36,7 @@ async fn reported(proxy: &Proxy, sign: &str) -> String {
 
 /// Every state file but the kubeconfig that is made to be handed out, after a `kill -9`.
 async fn stored(proxy: &mut Proxy, sign: &str) -> String {
-    tokio::time::sleep(secs(1)).await;
-    proxy.kill().await;
+    kill_when_stored(proxy).await;
     let files = fs::read_dir(state(proxy, "")).unwrap().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_none_or(|it| it != "kubeconfig"));
     let bytes: Vec<_> = files.flat_map(|path| fs::read(path).unwrap()).collect();

@@ -98,9 +98,10 @@ async fn a_full_disk_is_reported_and_proxying_goes_on() {
     })
     .await;
     let (rig, mut ids) = (Rig { farm, proxy }, JOB..);
+    await_health(&rig.proxy, 1.0).await;
     eventually("the disk fills", async || {
         rig.complete(Style::ProxmoxPoll, ids.next().unwrap()).await;
-        !rig.proxy.events("store failed").is_empty()
+        rig.proxy.log().contains("a restart now would lose deadlines")
     })
     .await;
     assert_deadlines_are_enforced(&rig, ids.next().unwrap()).await;

@@ -9,7 +9,7 @@ mod pyvmomi;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserialize;
 use tempfile::TempDir;
@@ -42,6 +42,13 @@ pub struct Simulator {
     /// Its certificate, which is its own CA.
     pub pem_file: PathBuf,
     dir: TempDir,
+}
+
+impl Entry {
+    /// Since 1970.
+    fn time(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
 }
 
 impl Simulator {
@@ -88,12 +95,13 @@ impl Rig {
         run(client.args(arguments).kill_on_drop(true)).await
     }
 
-    /// When each call of this method reached the simulator, by its clock.
+    async fn history(&self) -> Vec<Entry> {
+        serde_json::from_slice(&self.proxy.client("vcenter").get("/history").await.body).unwrap()
+    }
+
+    /// When each call of this method reached the simulator.
     async fn times(&self, name: &str) -> Vec<Duration> {
-        let history = self.proxy.client("vcenter").get("/history").await;
-        let history: Vec<Entry> = serde_json::from_slice(&history.body).unwrap();
-        let named = history.into_iter().filter(|entry| entry.name == name);
-        named.map(|entry| Duration::from_secs_f64(entry.seconds)).collect()
+        self.history().await.iter().filter(|entry| entry.name == name).map(Entry::time).collect()
     }
 
     async fn count(&self, name: &str) -> usize {
@@ -128,9 +136,12 @@ impl Rig {
         };
         let elapsed = logged("operation cut").duration_since(logged("operation opened")).unwrap();
         println!("{action} was cut after {elapsed:?}");
-        // The clock started when the request was sent, a moment before the operation was logged.
-        let expected = secs(budget) - millis(500)..secs(budget) + pause + SLACK;
-        assert!(expected.contains(&elapsed), "cut after {elapsed:?}");
+        assert!(elapsed < secs(budget) + pause + SLACK, "late: {elapsed:?}");
+        // The operation is logged at its reply. Its clock cannot have started before the last call.
+        let history = self.history().await;
+        let before = history.windows(2).find(|pair| pair[1].name == method).expect(method);
+        let earliest = UNIX_EPOCH + before[0].time() + secs(budget);
+        assert!(logged("operation cut") >= earliest, "early: {elapsed:?}");
     }
 }
 

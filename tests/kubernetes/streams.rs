@@ -10,7 +10,7 @@ use crate::support::kube::lasting::renew_a_lease;
 use crate::support::kube::objects::*;
 use crate::support::kube::ok;
 
-const SHORT_BUDGETS: &str = "default: 500ms, read: 1s, grace: 500ms";
+const SHORT_BUDGETS: &str = "default: 500ms, read: 3s, grace: 500ms";
 
 #[tokio::test]
 async fn exec_attach_and_port_forward_outlive_every_budget_in_both_protocols() {

@@ -43,7 +43,10 @@ pub struct Proxy {
 impl Proxy {
     /// Serves `config`, to which the state directory, admin address and JSON logs are added.
     pub async fn start(config: &str) -> Self {
-        let dir = TempDir::new().unwrap();
+        Self::start_in(TempDir::new().unwrap(), config).await
+    }
+
+    pub async fn start_in(dir: TempDir, config: &str) -> Self {
         fs::write(dir.path().join("deadlined.yaml"), whole_config(config)).unwrap();
         Self::serve(dir, |serve| serve.args(["--config", "deadlined.yaml"])).await
     }

@@ -1,6 +1,6 @@
 //! One real etcd and kube-apiserver for all of the tests.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
@@ -15,6 +15,7 @@ use crate::support::client::Client;
 use crate::support::kube::objects::NAMESPACE;
 use crate::support::kube::pki::Pki;
 use crate::support::kube::{Api, ok};
+use crate::support::pve;
 
 /// Whom [`Cluster::token`] names.
 pub const TOKEN_USER: &str = "token-user";
@@ -71,8 +72,8 @@ impl Cluster {
     async fn start() -> Self {
         let (pki, token) = (Pki::new(), format!("{:032x}", fastrand::u128(..)));
         pki.write("tokens.csv", &format!("{token},{TOKEN_USER},1,system:masters\n"));
-        let sockets = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let addresses = sockets.map(|socket| socket.local_addr().unwrap());
+        let reserved = [(); 3].map(|()| pve::bind(([127, 0, 0, 1], 0).into()));
+        let addresses = reserved.each_ref().map(|socket| socket.local_addr().unwrap());
         let log = NamedTempFile::new().unwrap();
         let script = Command::new(fixture("kubernetes/up.sh"))
             .args([installed("kubernetes/bin"), pki.file("")])

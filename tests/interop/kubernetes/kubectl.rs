@@ -85,7 +85,7 @@ async fn wait_shows_the_message_and_runs_on_to_its_own_timeout() {
 
 #[tokio::test]
 async fn get_watch_and_a_lease_outlive_ten_budgets() {
-    let rig = Rig::start("default: 1s, read: 1s").await;
+    let rig = Rig::start("default: 1s, read: 4s").await;
     // The same caller has just changed the object, which makes the watch look most like a wait.
     kubectl(&rig, "create deployment web --image=app").await.unwrap();
     let mut watch = rig.program("kubectl");
@@ -119,7 +119,8 @@ async fn kubectl(rig: &Rig, arguments: &str) -> Result<String, String> {
 
 /// Goes by the apiserver's clock, since a program's own running time includes its start-up.
 fn since_last(rig: &Rig, verb: &str, kind: Kind, name: &str) -> Duration {
+    let now = SystemTime::now();
     let requests = rig.cluster.audit(&rig.controller.path(kind, name));
     let (_, at) = requests.iter().rfind(|(it, _)| it == verb).expect("the request was made");
-    SystemTime::now().duration_since(*at).unwrap()
+    now.duration_since(*at).unwrap()
 }

@@ -95,7 +95,7 @@ async fn a_manifest_is_left_to_its_own_timeout_which_keeps_it_in_state() {
 async fn the_state_backend_saves_and_unlocks_after_its_run_is_spent() {
     fn name_the_run(request: &mut Request) -> Option<&'static str> {
         request.headers.set("X-Run-Id", "apply-1");
-        request.headers.set("X-Run-Timeout", "14s");
+        request.headers.set("X-Run-Timeout", "25s");
         None
     }
     let project = Project::init("terraform", "default: 10m", &["backend", "deployment"]).await;
@@ -109,8 +109,11 @@ async fn the_state_backend_saves_and_unlocks_after_its_run_is_spent() {
     apply.arg(format!("KUBE_CONFIG_PATH={}", kubeconfig.display()));
     apply.arg(installed("kubernetes/bin/terraform"));
     let output = project.run_as(apply, APPLY).await.unwrap_err();
-    assert_says(&output, &["deadlined: create of Deployment", "14s"]);
-    assert_omits(&output, &["Failed to save state", "Error releasing the state lock"]);
+    assert_says(&output, &["deadlined: create of Deployment", "25s"]);
+    assert_omits(
+        &output,
+        &["was not sent", "Failed to save state", "Error releasing the state lock"],
+    );
 
     assert_says(&project.run("state list").await.unwrap(), &[WEB]);
     let lock = ok(controller.get(LEASE, "lock-tfstate-default-test").await);

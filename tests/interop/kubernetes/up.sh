@@ -11,7 +11,7 @@ trap 'kill -9 $(jobs -p) || true; wait; rm -rf "$state"' EXIT
 
 "$bin/etcd" --data-dir etcd --listen-client-urls "$client" --advertise-client-urls "$client" \
     --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" \
-    --initial-cluster "default=$peer" </dev/null &
+    --initial-cluster "default=$peer" --unsafe-no-fsync </dev/null &
 
 cat >audit.yaml <<END
 apiVersion: audit.k8s.io/v1

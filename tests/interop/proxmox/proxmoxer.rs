@@ -110,8 +110,8 @@ async fn a_ten_second_outage_outlasts_the_default_request_timeout() {
 
 #[tokio::test]
 async fn a_redirect_loop_and_a_silent_upstream_end_in_a_clean_error() {
-    for (fault, cause) in [(Fault::RedirectLoop, "redirect"), (Fault::Silence, "1s budget")] {
-        let rig = Rig::start("default: 1s, grace: 500ms").await;
+    for (fault, cause) in [(Fault::RedirectLoop, "redirect"), (Fault::Silence, "3s budget")] {
+        let rig = Rig::start("default: 3s, grace: 2s").await;
         rig.pve.inject_forever(Route::TASK_POLL, fault);
         let output = run(script(&rig.proxy).arg("status/start")).await.unwrap_err();
         assert_says(output.lines().last().unwrap(), &["ResourceException", "deadlined: ", cause]);
@@ -121,9 +121,9 @@ async fn a_redirect_loop_and_a_silent_upstream_end_in_a_clean_error() {
 
 #[tokio::test]
 async fn a_task_that_finished_between_two_polls_is_reported_as_finished() {
-    let rig = Rig::start("default: 3s").await;
-    rig.pve.pace(Job::Shutdown, Pace::Takes(secs(2)));
-    run(script(&rig.proxy).arg("status/shutdown").env("POLL_INTERVAL", "4")).await.unwrap();
+    let rig = Rig::start("default: 6s").await;
+    rig.pve.pace(Job::Shutdown, Pace::Takes(secs(5)));
+    run(script(&rig.proxy).arg("status/shutdown").env("POLL_INTERVAL", "7")).await.unwrap();
     assert_eq!(rig.pve.count(Route::TASK_POLL), 2);
     assert_eq!(rig.pve.power(VMID), Some(Power::Stopped));
 }

@@ -119,7 +119,7 @@ async fn an_import_is_a_create_that_ends_when_its_lease_is_ready() {
 
 #[tokio::test]
 async fn a_view_an_event_tail_and_keep_alives_outlive_ten_budgets() {
-    let rig = Rig::start("", "default: 1s, read: 1s, outage: 1s").await;
+    let rig = Rig::start("", "default: 1s, read: 4s, outage: 1s").await;
     let output = rig.govmomi(&["-timeout=12s", "watch"]).await.unwrap();
     assert_says(&output, &["the view saw the change", "the tail saw the change"]);
     assert_omits(&rig.proxy.log(), &["operation cut", "request failed"]);

@@ -174,7 +174,8 @@ impl Drop for Pve {
     }
 }
 
-pub(super) fn bind(address: SocketAddr) -> TcpSocket {
+/// While it is kept, nobody who asks for a free port is given this one.
+pub fn bind(address: SocketAddr) -> TcpSocket {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
     // Linux is content with the line above; the BSDs are not.

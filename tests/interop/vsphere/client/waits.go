@@ -22,7 +22,9 @@ func (l *login) customize(ctx context.Context) error {
 	}
 	outcome, ended := make(chan error, 1), make(chan error, 1)
 	subscription, unsubscribe := context.WithCancel(context.Background())
+	unsubscribed := make(chan struct{})
 	go func() {
+		defer close(unsubscribed)
 		ended <- l.tail(subscription, vm, func(e types.BaseEvent) {
 			switch e.(type) {
 			case types.BaseCustomizationFailed:
@@ -37,7 +39,10 @@ func (l *login) customize(ctx context.Context) error {
 		// Time for one more wait to go out, and for a duplicate to come back.
 		time.Sleep(time.Second)
 		unsubscribe()
-		time.Sleep(time.Second)
+		select {
+		case <-unsubscribed:
+		case <-time.After(5 * time.Second):
+		}
 	}()
 
 	spec := types.CustomizationSpec{

@@ -43,7 +43,6 @@ type entry struct {
 var (
 	settings url.Values
 	inner    http.Handler
-	started  = time.Now()
 
 	// This version of the simulator guards neither its collectors nor its folders from parallel calls.
 	serial sync.Mutex
@@ -117,7 +116,7 @@ func serve(w http.ResponseWriter, r *http.Request) {
 
 // execute runs a call on the simulator proper, and adds the guest's side of a customization.
 func execute(r *http.Request, method *simulator.Method, body []byte) (answer *httptest.ResponseRecorder) {
-	if !strings.HasPrefix(method.Name, "WaitForUpdates") {
+	if !mayBlock(method) {
 		serial.Lock()
 		defer serial.Unlock()
 	}
@@ -137,6 +136,17 @@ func execute(r *http.Request, method *simulator.Method, body []byte) (answer *ht
 	return answer
 }
 
+// mayBlock is false for a collector's first wait, which reads every filter and returns at once.
+func mayBlock(method *simulator.Method) bool {
+	switch wait := method.Body.(type) {
+	case *types.WaitForUpdatesEx:
+		return wait.Version != ""
+	case *types.WaitForUpdates:
+		return wait.Version != ""
+	}
+	return false
+}
+
 func reply(w http.ResponseWriter, method, content string) {
 	w.Header().Set("Content-Type", "text/xml; charset=utf-8")
 	fmt.Fprintf(w, `<?xml version="1.0" encoding="UTF-8"?>`+
@@ -147,7 +157,7 @@ func reply(w http.ResponseWriter, method, content string) {
 func record(name string) {
 	history.Lock()
 	defer history.Unlock()
-	history.entries = append(history.entries, entry{name, time.Since(started).Seconds()})
+	history.entries = append(history.entries, entry{name, float64(time.Now().UnixMicro()) / 1e6})
 }
 
 func check(err error) {
