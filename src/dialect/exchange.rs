@@ -87,7 +87,7 @@ pub struct Forward {
 /// What a request is, as far as sending it again goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traffic {
-    /// Two quick retries.
+    /// Two quick retries, and more on a broken connection for the API's `read_patience`.
     Read,
     /// Retried with back-off for as long as `budgets.outage`.
     Poll,

@@ -125,8 +125,9 @@ pub struct Profile {
     pub protocol: Protocol,
     /// Whether a session or a task of one server is good at the others, so `url` can be a list.
     pub fails_over: bool,
-    /// Whether its clients retry any read on a broken connection, as the proxy then must for them.
-    pub patient_reads: bool,
+    /// How long its clients would retry any read on a broken connection. They do not retry the
+    /// proxy's error, so it must for them, within `budgets.outage`.
+    pub read_patience: Duration,
     /// A path that clients add themselves, and that users may leave on the upstream's URL.
     pub api_root: &'static str,
     /// How long its clients may pause between polls.

@@ -86,15 +86,19 @@ impl Sending {
                 }
             };
             self.blame(url, &fault);
-            let outage = self.budgets(|budgets| budgets.outage);
-            let left = outage.saturating_sub(now() - *failing_since.get_or_insert_with(now));
+            let mut patience = self.budgets(|budgets| budgets.outage);
+            if self.traffic == Traffic::Read {
+                patience = patience.min(self.upstream.profile.read_patience);
+            }
+            let left = patience.saturating_sub(now() - *failing_since.get_or_insert_with(now));
             if !self.may_retry(&fault, answer.as_ref(), retries, left) {
                 return answer.filter(|_| self.traffic != Traffic::Poll).ok_or(fault);
             }
             drop(answer);
             self.upstream.proxy.telemetry.retry(&self.upstream.name);
             self.transit.lock().fault = Some(fault);
-            sleep(BACKOFF.0.saturating_mul(1 << retries.min(8)).min(BACKOFF.1).min(left)).await;
+            let pause = BACKOFF.0.saturating_mul(1 << retries.min(8)).min(BACKOFF.1);
+            sleep(if left.is_zero() { pause } else { pause.min(left) }).await;
         }
         Err(Fault::new(FaultKind::Reset, "too many retries"))
     }
@@ -104,23 +108,23 @@ impl Sending {
         fault: &Fault,
         answer: Option<&Answer>,
         retries: u32,
-        outage_left: Duration,
+        left: Duration,
     ) -> bool {
         let allowed = match self.traffic {
             // An upgrade can run a command, as `kubectl exec` does.
             Traffic::Read if self.request.is_upgrade() && self.transit.lock().sent.is_some() => {
                 false
             }
-            Traffic::Read if self.upstream.profile.patient_reads && answer.is_none() => {
-                !outage_left.is_zero() && fault.kind != FaultKind::RedirectLoop
-            }
-            Traffic::Read => {
-                let brief = answer.is_none_or(|answer| self.standing(answer) == Standing::Glitch);
-                brief && retries < QUICK_RETRIES && fault.kind != FaultKind::RedirectLoop
-            }
-            Traffic::Poll => !outage_left.is_zero(),
+            Traffic::Read if fault.kind == FaultKind::RedirectLoop => false,
+            Traffic::Read => match answer {
+                Some(answer) => {
+                    self.standing(answer) == Standing::Glitch && retries < QUICK_RETRIES
+                }
+                None => retries < QUICK_RETRIES || !left.is_zero(),
+            },
+            Traffic::Poll => !left.is_zero(),
             Traffic::FurtherStep | Traffic::LongPoll => {
-                !outage_left.is_zero() && self.transit.lock().sent.is_none()
+                !left.is_zero() && self.transit.lock().sent.is_none()
             }
             Traffic::Mutation => false,
         };

@@ -131,6 +131,15 @@ async fn a_plain_read_gets_two_retries_and_then_proxmoxs_own_reply() {
 }
 
 #[tokio::test]
+async fn a_plain_read_outlasts_an_outage_that_its_client_would_have() {
+    let rig = Rig::start("default: 1m").await;
+    let (client, outage) = (rig.client(), rig.pve.outage(secs(1)));
+    let ((), reply) = tokio::join!(biased; outage, client.get(VERSION));
+    assert_eq!(reply.status, 200, "{reply:?}");
+    assert!(rig.proxy.metric("deadlined_retries_total", &[]).await > 2.0);
+}
+
+#[tokio::test]
 async fn an_unreachable_proxmox_never_reads_as_a_vm_that_is_gone() {
     let rig = Rig::start("default: 1m").await;
     rig.pve.close_port();

@@ -35,7 +35,7 @@ pub static PROFILE: Profile = Profile {
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: false,
-    patient_reads: true,
+    read_patience: Duration::MAX,
     api_root: "",
     // Azure's own SDKs poll every 30 s, and some services ask for 60 s.
     silence: Duration::from_secs(90),

@@ -34,7 +34,7 @@ pub static PROFILE: Profile = Profile {
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: false,
-    patient_reads: true,
+    read_patience: Duration::MAX,
     api_root: "",
     silence: Duration::from_secs(25),
     idle_for_reads: Duration::from_secs(15),

@@ -58,7 +58,7 @@ pub static PROFILE: Profile = Profile {
     actions: actions::ACTIONS,
     switches: &[HEAL],
     protocol: Protocol::Http1,
-    patient_reads: false,
+    read_patience: Duration::ZERO,
     api_root: "/sdk",
     // Ansible backs off to 64 s between polls.
     silence: Duration::from_secs(90),
