@@ -7,12 +7,13 @@ use bytes::Bytes;
 
 use super::{Context, Dialect, Errand, Exchange, Next, Options, Profile, Reply, Request, Transit};
 use crate::config::Config;
-use crate::engine::{Budgets, Change, Digest, Engine, Labels, Mode, Scope, Visit};
+use crate::engine::{Budgets, Change, ConnectionId, Digest, Engine, Labels, Mode, Scope, Visit};
 
 pub struct Bench {
     pub engine: Engine,
     pub now: Instant,
     pub labels: Labels,
+    pub connection: ConnectionId,
     pub options: Options,
     pub draining: bool,
     pub errands: Vec<Errand>,
@@ -62,6 +63,7 @@ impl Bench {
             engine: Engine::new(budgets, 1),
             now: Instant::now(),
             labels: Labels::default(),
+            connection: ConnectionId::default(),
             options: Options::default(),
             draining: false,
             errands: Vec::new(),
@@ -77,7 +79,7 @@ impl Bench {
     /// Replaces the engine and the dialect with ones that have only what these save, `downtime`
     /// seconds later. Returns what the dialect saved.
     pub fn restart(&mut self, downtime: u64) -> String {
-        let (then, saved) = (self.now, self.dialect.save(self.now).expect("something to save"));
+        let (then, saved) = (self.now, self.dialect.save(self.now).unwrap_or_default());
         assert_eq!(self.dialect.save(then), None, "nothing has changed");
         let changes = self.engine.take_changes(usize::MAX, then);
         self.sleep(downtime);
@@ -111,7 +113,7 @@ impl Bench {
             self.labels.clone(),
             self.dialect.program(&request),
         );
-        let visit = self.engine.arrive(scope, self.now);
+        let visit = self.engine.arrive(scope.on(self.connection), self.now);
         let mut open = Open { request, visit, transit: Transit::default(), exchange: None };
         let dialect = self.dialect.clone();
         open.exchange = Some(dialect.exchange(&mut self.context(&mut open)));

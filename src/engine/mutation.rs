@@ -5,8 +5,8 @@ use std::time::Instant;
 use super::operation::{Operation, Standing};
 use super::step::{Change, CleanUp, Handle, Phase, Step};
 use super::{
-    Budget, Engine, Event, Expiry, Intent, Limit, Note, OperationId, OperationKey, Outcome, Remedy,
-    Serial, StepKey, Target, Visit, Wait, Work, printable,
+    Budget, Effect, Engine, Event, Expiry, Intent, Limit, Note, OperationId, OperationKey, Outcome,
+    Remedy, Serial, StepKey, Target, Visit, Wait, Work, printable,
 };
 
 /// A step that may be sent. It is provisional until [`Engine::confirm`].
@@ -143,9 +143,13 @@ impl Engine {
         let step = &mut self.steps[key];
         if matches!(step.phase, Phase::Open | Phase::Closed) {
             step.intent.resource = intent.resource;
+            // Another create under the same name may have taken its place.
+            let creates = step.phase == Phase::Open
+                && step.intent.effect == Effect::Create
+                && step.intent.work.is_mutation();
             let operation = step.operation;
             self.mark(operation);
-            if self.steps[key].slot.is_some() {
+            if creates || self.steps[key].slot.is_some() {
                 self.drop_slot(key);
                 self.take_slot(visit, key, now);
             }

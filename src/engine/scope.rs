@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
+use super::ConnectionId;
+
 /// A keyed hash. Identities, credentials and whatever could contain one are kept only as these.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
@@ -100,6 +102,7 @@ pub struct Scope {
     pub(super) process: Option<Digest>,
     /// How long this API's clients may pause between polls.
     pub(super) silence: Duration,
+    pub(super) connection: ConnectionId,
 }
 
 impl Scope {
@@ -123,7 +126,13 @@ impl Scope {
             (None, Program::Process(id)) => (caller.with(&[b"process", id.as_bytes()]), true),
         };
         let process = process.then_some(lane);
-        Self { upstream, caller, credential, anonymous, labels, lane, process, silence }
+        let connection = ConnectionId::default();
+        Self { upstream, caller, credential, anonymous, labels, lane, process, silence, connection }
+    }
+
+    #[must_use]
+    pub fn on(self, connection: ConnectionId) -> Self {
+        Self { connection, ..self }
     }
 
     pub fn caller(&self) -> Digest {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::operation::Operation;
 use super::policy::Allowance;
+use super::presence::Presence;
 use super::{
     Action, Budget, CLEAN_UP_BUDGET, Digest, Effect, Extent, Harm, Intent, JOIN_WINDOW, Kind,
     Limit, OperationKey, Outcome, Remedy, Source, Summary, Work,
@@ -32,6 +33,8 @@ pub(super) struct Step {
     pub last_seen: Instant,
     pub last_state: Option<Arc<str>>,
     pub last_answer: Option<(Digest, Harm)>,
+    /// Nobody has looked for long, so a result that is seen next may be old.
+    pub neglected: bool,
     pub silence: Duration,
     /// How polls find it, while it is unfinished.
     pub handle: Option<Handle>,
@@ -43,6 +46,7 @@ pub(super) struct Step {
     pub resumable: bool,
     /// Whether reads of the resource are waits for it.
     pub followed: bool,
+    pub presence: Presence,
     pub chain: Option<Box<Chain>>,
     pub reported: Reported,
     /// Visits that are using it now.
@@ -125,12 +129,14 @@ impl Step {
             last_seen: now,
             last_state: None,
             last_answer: None,
+            neglected: false,
             silence,
             handle: None,
             slot: None,
             dormant_slot: None,
             resumable: false,
             followed: false,
+            presence: Presence::default(),
             chain: None,
             reported: Reported::default(),
             holds: 1,

@@ -65,6 +65,10 @@ impl Engine {
         for &key in &visit.held {
             let step = &mut self.steps[key];
             step.credential = visit.scope.credential;
+            // A request that names its operation is no stranger to it.
+            if !visit.scope.is_named() {
+                step.presence.note(visit.scope.connection);
+            }
             if let Some(slot) =
                 step.dormant_slot.take().filter(|slot| !self.index.contains_key(slot))
             {

@@ -134,10 +134,16 @@ impl Engine {
     /// The client is still there, though it has been told nothing new.
     pub fn touch(&mut self, key: StepKey, now: Instant) {
         let step = &mut self.steps[key];
+        step.neglected |= step.task().is_some() && now >= step.last_seen + step.silence;
         step.last_seen = now;
         let operation = step.operation;
         self.operations[operation].last_seen = now;
         self.mark_if_stale(operation, now);
+    }
+
+    /// The result that is about to be observed came long ago.
+    pub fn mark_neglected(&mut self, key: StepKey) {
+        self.steps[key].neglected = true;
     }
 
     /// Records what was last seen, for the message. An empty `state` changes nothing.
@@ -162,16 +168,23 @@ impl Engine {
     pub fn observe(&mut self, wait: Wait, sighting: &Sighting, now: Instant) -> Verdict {
         self.touch(wait.step, now);
         self.set_state(wait.step, &sighting.state);
+        let newcomer =
+            self.steps[wait.step].presence.newcomer().filter(|_| wait.via == Via::Resource);
         let waiting = match sighting.progress {
             Progress::Unrelated => return Verdict::Pass,
             Progress::Succeeded => return self.finish(wait, Outcome::Succeeded, now),
             Progress::Failed => return self.finish(wait, Outcome::Failed, now),
-            Progress::Unfinished => true,
+            Progress::Unfinished => {
+                newcomer.is_none_or(|newcomer| self.is_polled_past(wait.step, newcomer, now))
+            }
             Progress::Unclear(answer) | Progress::Perhaps(answer) => {
+                let answer =
+                    newcomer.map_or(answer, |newcomer| newcomer.with(&[&answer.to_bytes()]));
                 self.is_polled_past(wait.step, answer, now)
             }
         };
         let step = &mut self.steps[wait.step];
+        step.neglected = false;
         if !waiting {
             if matches!(sighting.progress, Progress::Perhaps(_)) {
                 step.result.get_or_insert(Outcome::Succeeded);
@@ -311,6 +324,11 @@ impl Engine {
         }
         if wait.via == Via::Resource || result == Outcome::Failed {
             self.steps[wait.step].followed = false;
+        }
+        let step = &self.steps[wait.step];
+        // A further step would be charged with all the time in which the client did other things.
+        if step.neglected && self.operations[step.operation].name.is_none() {
+            self.drop_slot(wait.step);
         }
         self.conclude(wait.step, result, now);
         Verdict::Pass

@@ -15,7 +15,7 @@ use super::forward::INSPECT_LIMIT;
 use super::pipeline::{Client, Way};
 use super::{Upstream, headers};
 use crate::dialect::{Cause, Failure, Intake, Request, Transit};
-use crate::engine::Labels;
+use crate::engine::{ConnectionId, Labels};
 
 pub struct Arrival {
     pub request: Request,
@@ -63,9 +63,9 @@ impl Arrival {
         Ok(with_carried_id(upstream, &self.request, labels)?)
     }
 
-    pub fn into_call(self, upstream: &Arc<Upstream>, labels: Labels) -> Box<Call> {
+    pub fn into_call(self, upstream: &Arc<Upstream>, whose: (Labels, ConnectionId)) -> Box<Call> {
         let (Self { request, body, transit }, dialect) = (self, upstream.dialect.clone());
-        Call::new(upstream.clone(), (Arc::new(request), body), transit, labels, |cx| {
+        Call::new(upstream.clone(), (Arc::new(request), body), transit, whose, |cx| {
             dialect.exchange(cx)
         })
     }

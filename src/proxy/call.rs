@@ -17,7 +17,7 @@ use crate::dialect::{
     Cause, Context, Errand, Exchange, Failure, Fault, Forward, Intake, Next, Request, Traffic,
     Transit,
 };
-use crate::engine::{Labels, OperationId, Scope, Stamp, Visit};
+use crate::engine::{ConnectionId, Labels, OperationId, Scope, Stamp, Visit};
 
 /// A request that is given up on after this long sends later ones to the upstream's next URL.
 const SILENT: Duration = Duration::from_millis(900);
@@ -55,10 +55,10 @@ impl Call {
         upstream: Arc<Upstream>,
         (request, body): (Arc<Request>, Body),
         transit: Arc<Mutex<Transit>>,
-        labels: Labels,
+        (labels, connection): (Labels, ConnectionId),
         exchange: impl FnOnce(&mut Context<'_>) -> Box<dyn Exchange>,
     ) -> Box<Self> {
-        let scope = scope(&upstream, &request, labels);
+        let scope = scope(&upstream, &request, labels).on(connection);
         let (visit, exchange) = upstream.proxy.with_engine(|engine| {
             let now = now();
             let mut visit = engine.arrive(scope, now);
@@ -332,7 +332,7 @@ fn run_errand(upstream: &Arc<Upstream>, Errand { request, exchange }: Errand) {
     let body = request.body.clone().unwrap_or_default().into();
     let request = Arc::new(request);
     let mut call =
-        Call::new(upstream.clone(), (request, body), Arc::default(), Labels::default(), |_| {
+        Call::new(upstream.clone(), (request, body), Arc::default(), Default::default(), |_| {
             exchange
         });
     let owner = upstream.clone();

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::gateway::Opened;
 use super::listener::{Current, Visitor};
 use super::pipeline::{self, Client, Scheme, Way};
+use crate::engine::ConnectionId;
 use crate::tls;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,13 +51,14 @@ pub(super) async fn converse(socket: Socket, entrance: Entrance, visitor: Visito
     };
     let (used, entrance) = (Arc::new(AtomicBool::new(false)), Arc::new(entrance));
     let (asked, admitted) = (used.clone(), visitor.admitted);
+    let connection = ConnectionId(fastrand::u32(..));
     let service = TowerToHyperService::new(tower::service_fn(move |mut request| {
         asked.store(true, Ordering::Relaxed);
         let (upstream, way) = match &*entrance {
             Entrance::Listener(current) => (current.load_full(), Way::Listener(scheme)),
             Entrance::Tunnel(opened) => opened.enter(&mut request),
         };
-        Box::pin(pipeline::handle(upstream, Client { way, admitted }, request))
+        Box::pin(pipeline::handle(upstream, Client { way, admitted, connection }, request))
     }));
     let (io, shutdown) = (TokioIo::new(stream), &visitor.shutdown);
     if http2 {

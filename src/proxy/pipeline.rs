@@ -17,7 +17,7 @@ use super::follow::{Stream, follow};
 use super::pool::Route;
 use super::{Upstream, headers, now, redirect, tunnel};
 use crate::dialect::{Cause, FaultKind, Request, masked};
-use crate::engine::Labels;
+use crate::engine::{ConnectionId, Labels};
 
 /// The call ended with no reply to give. hyper closes the connection.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +44,7 @@ pub struct Client {
     pub way: Way,
     /// Whether it was within the limit on connections.
     pub admitted: bool,
+    pub connection: ConnectionId,
 }
 
 type Reply = Response<Either<Body, Stream>>;
@@ -76,7 +77,7 @@ async fn respond(
     upgrade: Option<OnUpgrade>,
 ) -> Result<Reply, Abandoned> {
     let mut call = match arrival.read(upstream, client).await {
-        Ok(labels) => arrival.into_call(upstream, labels),
+        Ok(labels) => arrival.into_call(upstream, (labels, client.connection)),
         Err(Unsent::HungUp) => return Err(Abandoned),
         Err(Unsent::Refused(failure)) => {
             return Ok(render(upstream, &arrival.request, &failure, None).map(Either::Left));

@@ -8,10 +8,11 @@ use percent_encoding::percent_decode;
 
 use crate::dialect::{Credentials, Request};
 
+pub const CSRF: HeaderName = HeaderName::from_static("csrfpreventiontoken");
+
 /// Picks the credential in pveproxy's order, so the identity is the one that it goes on to check.
 pub fn credentials(request: &Request) -> Option<Credentials<'_>> {
-    let ticket = value(request, COOKIE, b"PVEAuthCookie")
-        .or_else(|| value(request, AUTHORIZATION, b"PVEAuthCookie"));
+    let ticket = ticket(request);
     let credential = ticket.or_else(|| value(request, AUTHORIZATION, b"PVEAPIToken"))?;
     let identity = if ticket.is_some() { ticket_user } else { token_id };
     let identity = match memchr::memchr(b'%', credential) {
@@ -19,6 +20,16 @@ pub fn credentials(request: &Request) -> Option<Credentials<'_>> {
         Some(_) => Cow::Owned(identity(&Cow::from(percent_decode(credential)))?.to_vec()),
     };
     Some(Credentials { identity, credential })
+}
+
+/// A ticket changes nothing without its CSRF token, which bpg leaves off its reads.
+pub fn may_write(request: &Request) -> bool {
+    ticket(request).is_none() || request.head.headers.contains_key(CSRF)
+}
+
+fn ticket(request: &Request) -> Option<&[u8]> {
+    value(request, COOKIE, b"PVEAuthCookie")
+        .or_else(|| value(request, AUTHORIZATION, b"PVEAuthCookie"))
 }
 
 /// `PVE:user@realm:TIME::SIGNATURE`

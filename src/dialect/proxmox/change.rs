@@ -36,7 +36,7 @@ struct Envelope {
 
 pub fn exchange(proxmox: Arc<Proxmox>, plan: Plan, cx: &Context<'_>) -> Box<dyn Exchange> {
     let (intent, power_post) =
-        (plan.intent.clone(), plan.guest.and_then(|it| PowerPost::of(it, cx)));
+        (plan.intent.clone(), plan.guest.and_then(|it| PowerPost::of(it, plan.intent.action, cx)));
     Tracked::boxed(Write { proxmox, plan, power_post, forced_off: false }, Some(intent), cx)
 }
 

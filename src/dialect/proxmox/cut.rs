@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Proxmox;
 use super::repeat::PowerPost;
 use super::step::{Goal, Guest, SHUTDOWN};
 use super::stop::Stop;
 use super::upid::{Stoppable, Upid};
+use super::{Proxmox, auth};
 use crate::dialect::{Context, Failure};
 use crate::engine::{Expiry, Extent, OnExpiry, StepKey, Wait, Work};
 
@@ -73,19 +73,21 @@ impl Note {
     fn recover(step: StepKey, expiry: &Expiry, cx: &mut Context<'_>) {
         let intent = cx.engine.intent(step);
         // Under `force_off`, Proxmox may be about to end the task by powering the guest off.
-        let ours = intent.work == Work::Awaited && expiry.on_expiry != Some(OnExpiry::ForceOff);
-        let Some(upid) = expiry.task.as_deref().and_then(Upid::parse).filter(|_| ours) else {
-            return;
-        };
+        let may_stop = intent.work == Work::Awaited
+            && expiry.on_expiry != Some(OnExpiry::ForceOff)
+            && auth::may_write(cx.request);
+        let upid = expiry.task.as_deref().and_then(Upid::parse);
+        let Some(upid) = upid.filter(|_| intent.work != Work::Adopted) else { return };
         let guest = intent
             .resource
             .name()
             .split_once('/')
             .and_then(|(family, id)| Guest::parse(family, id));
-        let stop = Stop::prepare(upid, expiry.on_expiry, cx.request);
+        let stop = Stop::prepare(upid, expiry.on_expiry, cx.request).filter(|_| may_stop);
+        let power_post = guest.and_then(|guest| PowerPost::behind_poll(guest, intent.action, cx));
         cx.engine.set_note(
             step,
-            Arc::new(Self { guest, goal: None, power_post: None, stop, forced_off: false }),
+            Arc::new(Self { guest, goal: None, power_post, stop, forced_off: false }),
         );
     }
 }

@@ -9,7 +9,7 @@ use super::auth;
 use super::step::Guest;
 use crate::dialect::lapsing::Lapsing;
 use crate::dialect::{Context, Failure};
-use crate::engine::Digest;
+use crate::engine::{Action, Digest};
 
 const WINDOW: Duration = Duration::from_secs(4);
 const REPEATS: u8 = 2;
@@ -22,38 +22,50 @@ pub struct Repeats(Mutex<Lapsing<Repeat>>);
 pub struct PowerPost {
     /// The caller and the guest.
     key: Digest,
-    /// The whole request, its exact credential included.
-    request: Digest,
+    /// The action and the exact credential.
+    action: Digest,
+    /// The whole request, unless a restart has lost it.
+    request: Option<Digest>,
 }
 
 #[derive(Clone)]
 struct Repeat {
-    request: Digest,
+    post: PowerPost,
     failure: Failure,
     left: u8,
 }
 
 impl PowerPost {
-    pub fn of(guest: Guest, cx: &Context<'_>) -> Option<Self> {
-        let key = key(guest, cx).filter(|_| cx.request.path().contains("/status/"))?;
-        let credential = auth::credentials(cx.request)?.credential;
-        Some(Self {
-            key,
-            request: key.with(&[credential, cx.request.target().as_bytes(), cx.request.bytes()]),
-        })
+    pub fn of(guest: Guest, action: Action, cx: &Context<'_>) -> Option<Self> {
+        let post = Self::behind_poll(guest, action, cx)
+            .filter(|_| cx.request.path().contains("/status/"))?;
+        let request = post.key.with(&[cx.request.target().as_bytes(), cx.request.bytes()]);
+        Some(Self { request: Some(request), ..post })
+    }
+
+    /// As much of it as the poll of its task shows.
+    pub fn behind_poll(guest: Guest, action: Action, cx: &Context<'_>) -> Option<Self> {
+        let (key, credential) = (key(guest, cx)?, auth::credentials(cx.request)?.credential);
+        Some(Self { key, action: key.with(&[action.0.as_bytes(), credential]), request: None })
+    }
+
+    fn is_repeated_by(self, later: Self) -> bool {
+        self.action == later.action && self.request.is_none_or(|it| Some(it) == later.request)
     }
 }
 
 impl Repeats {
     pub fn remember(&self, post: PowerPost, failure: &Failure, now: Instant) {
-        let repeat = Repeat { request: post.request, failure: failure.again(), left: REPEATS };
+        let repeat = Repeat { post, failure: failure.again(), left: REPEATS };
         self.0.lock().insert(post.key, repeat, now + WINDOW, now);
     }
 
     pub fn replay(&self, post: PowerPost, now: Instant) -> Option<Failure> {
         let mut repeats = self.0.lock();
-        let repeat =
-            repeats.get(post.key, now).filter(|r| r.request == post.request && r.left > 0)?.clone();
+        let repeat = repeats
+            .get(post.key, now)
+            .filter(|r| r.post.is_repeated_by(post) && r.left > 0)?
+            .clone();
         let failure = repeat.failure.clone();
         repeats.insert(post.key, Repeat { left: repeat.left - 1, ..repeat }, now + WINDOW, now);
         Some(failure)

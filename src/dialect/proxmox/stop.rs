@@ -9,6 +9,7 @@ use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::auth::CSRF;
 use super::step::Guest;
 use super::upid::{Stoppable, Upid};
 use crate::dialect::lapsing::Lapsing;
@@ -53,7 +54,7 @@ impl Stop {
             Some(upid.stoppable()).filter(|&stoppable| is_wanted(stoppable, on_expiry))?;
         let [node, task] =
             [upid.node, upid.text].map(|segment| utf8_percent_encode(segment, SEGMENT));
-        let names = [AUTHORIZATION, COOKIE, HeaderName::from_static("csrfpreventiontoken")];
+        let names = [AUTHORIZATION, COOKIE, CSRF];
         let credentials = request.head.headers.iter().filter(|(name, _)| names.contains(name));
         // Copied, because a clone would keep the connection's whole read buffer alive.
         let credentials = credentials

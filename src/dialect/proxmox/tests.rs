@@ -52,6 +52,27 @@ fn stuck_shutdown(rule: &str, body: &str) -> (Bench, String) {
 }
 
 #[test]
+fn after_a_restart_a_cut_shutdown_is_not_repeated_and_only_a_credential_that_can_stops_it() {
+    let (go, ticket) =
+        (("user-agent", "Go-http-client/1.1"), ("cookie", "PVEAuthCookie=PVE:ci:1::s"));
+    let csrf = ("csrfpreventiontoken", "c");
+    for (headers, stops) in [(&[go, TOKEN][..], 1), (&[go, ticket, csrf], 1), (&[go, ticket], 0)] {
+        let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+        let post = |action| request("POST", &format!("{VM}/status/{action}"), headers, "");
+        bench.call(post("shutdown"), &started("qmshutdown"));
+        bench.restart(60);
+        let poll = request("GET", poll("qmshutdown").target(), headers, "");
+        let message = bench.call(poll, &running()).unwrap();
+        assert_eq!((bench.errands.len(), message.contains("stop requested")), (stops, stops == 1));
+
+        bench.errands.clear();
+        bench.sleep(2);
+        assert_eq!(bench.call(post("shutdown"), &started("qmshutdown")), Some(message));
+        assert_eq!(bench.call(post("stop"), &started("qmstop")), None);
+    }
+}
+
+#[test]
 fn a_stuck_shutdown_is_stopped_once_and_the_next_mutation_waits_for_that() {
     let (mut bench, message) = stuck_shutdown("", "");
     let expected = format!(
@@ -151,6 +172,7 @@ fn force_off_only_ever_lowers_the_timeout_of_a_forced_shutdown() {
     let mut bench = Bench::new(&PROFILE, budgets);
     bench.call(post("snapshot", ""), &started("qmsnapshot"));
     bench.sleep(178);
+    bench.call(poll("qmsnapshot"), &running());
     bench.call(
         poll("qmsnapshot"),
         &reply(200, r#"{"data":{"status":"stopped","exitstatus":"OK"}}"#),

@@ -30,6 +30,18 @@ fn where_one_operation_ends_and_the_next_begins() {
 }
 
 #[test]
+fn a_result_that_is_collected_late_passes_no_clock_to_the_next_step() {
+    // After the pause, the client waits this much longer for the first step.
+    for (pause, waits, budget) in [(630, 0, 600), (590, 0, 600), (24, 0, 576), (500, 1, 99)] {
+        let (mut world, client) = (World::new(budgets(600, &[])), Client::new("a"));
+        world.task(&client, CLONE, "t1");
+        world.sleep(pause);
+        assert!(world.wait(&client, "t1", waits).is_none());
+        assert_eq!(world.time_to_cut(&client, START, "t2"), budget, "after {pause}s");
+    }
+}
+
+#[test]
 fn a_create_may_repeat_its_config_and_a_failed_step_may_be_retried() {
     let (mut world, client) = (World::new(budgets(600, &[])), Client::new("a"));
     let done = Started::Done(Follow::Nothing);

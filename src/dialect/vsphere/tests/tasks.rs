@@ -151,6 +151,7 @@ fn the_steps_after_a_clone_share_its_clock() {
     let mut lab = Lab::new("default: 1h, create: 10m");
     lab.start("CloneVM_Task", "vm-1", "<name>web</name>", "task-1");
     lab.sleep(400);
+    lab.fetch("task-1", &task_info("running"));
     let result = r#"<result type="VirtualMachine">vm-9</result>"#;
     lab.fetch("task-1", &(task_info("success") + result));
     lab.start("ReconfigVM_Task", "vm-9", "", "task-2");
