@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::mutation::Mutation;
 use super::{
     Context, Exchange, Failure, Fault, Forward, Intake, Next, Reply, Request, Standing, Traffic,
     masked,
@@ -259,6 +260,14 @@ impl Exchange for Unlimited {
     fn start(&mut self, cx: &mut Context<'_>) -> Next {
         let traffic = if cx.request.is_read() { Traffic::Read } else { Traffic::Mutation };
         Next::forward(traffic, Intake::Stream)
+    }
+
+    fn fault(&mut self, fault: Fault, cx: &mut Context<'_>) -> Next {
+        if cx.request.is_read() {
+            Read::new(cx).fault(fault, cx)
+        } else {
+            Mutation::untracked(cx).fault(fault, cx)
+        }
     }
 }
 

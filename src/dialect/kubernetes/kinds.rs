@@ -139,10 +139,13 @@ fn stateful_set(object: &Object) -> Sighting {
         Some("OnDelete") => 0,
         _ => wanted.saturating_sub(strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0)),
     };
-    if is_observed(object) && ready >= wanted && updated >= to_update {
-        return done();
+    let sighting = rolling_out(object, ready, updated, wanted);
+    match is_observed(object) && ready >= wanted && updated >= to_update {
+        true if ready == wanted => done(),
+        // Enough for kubectl. Terraform and Helm wait for the others to go.
+        true => perhaps(object, sighting.state.into()),
+        false => sighting,
     }
-    rolling_out(object, ready, updated, wanted)
 }
 
 fn daemon_set(object: &Object) -> Sighting {

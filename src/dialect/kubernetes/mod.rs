@@ -28,7 +28,7 @@ use http::Response;
 
 use self::address::Address;
 use self::client::{Client, Spent};
-use self::helm::Releases;
+use self::helm::{Releases, TestRuns};
 use self::late::LateWatches;
 use super::actions::actions;
 use super::clients::Clients;
@@ -81,6 +81,7 @@ pub static PROFILE: Profile = Profile {
 #[derive(Default)]
 struct Kubernetes {
     releases: Releases,
+    tests: TestRuns,
     spent: Spent,
     late: LateWatches,
 }
@@ -110,7 +111,7 @@ impl Dialect for Kubernetes {
                 Box::new(Mutation::untracked(cx))
             };
         };
-        if matches!(address.subresource, Some("proxy" | "log")) && request.is_read() {
+        if matches!(address.subresource, Some("proxy" | "log")) {
             return Box::new(Unlimited);
         }
         let for_helm = || (Client::of(request) == Client::Helm).then(|| self.clone());

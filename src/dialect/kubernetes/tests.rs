@@ -10,8 +10,8 @@ use super::object::Object;
 use super::{PROFILE, client, kinds, protobuf, status};
 use crate::dialect::properties::seeded;
 use crate::dialect::testing::{Bench, Open, reply, request};
-use crate::dialect::{Cause, Failure, Next, Reply, Request};
-use crate::engine::{OperationId, Progress};
+use crate::dialect::{Cause, Failure, Fault, Next, Reply, Request};
+use crate::engine::{ConnectionId, OperationId, Progress};
 
 const TERRAFORM: &str = "HashiCorp/1.0 Terraform/1.15.5";
 const HELM: &str = "Helm/4.2.0";
@@ -128,6 +128,7 @@ fn each_kind_ends_in_its_own_way() {
         ("apps", "deployments", &two, json!({ "conditions": stalled }), "failed"),
         ("apps", "statefulsets", &two, json!({ "readyReplicas": 2, "updatedReplicas": 1 }), "1 updated"),
         ("apps", "statefulsets", &json!({ "replicas": 2, "updateStrategy": { "rollingUpdate": { "partition": 1 } } }), json!({ "readyReplicas": 2, "updatedReplicas": 1 }), "done"),
+        ("apps", "statefulsets", &two, json!({ "readyReplicas": 3, "updatedReplicas": 3 }), "perhaps"),
         ("apps", "deployments", &two, json!({ "replicas": 2, "updatedReplicas": i64::MIN }), "0 of 2"),
         ("apps", "statefulsets", &json!({ "updateStrategy": { "rollingUpdate": { "partition": i64::MIN } } }), json!({}), "0 of 1"),
         ("apps", "daemonsets", &none, json!({ "desiredNumberScheduled": 3, "numberReady": 1 }), "1 of 3"),
@@ -185,6 +186,54 @@ fn a_stuck_rollout_is_cut_once_and_only_for_the_program_that_began_it() {
          operation); last state: 1 of 2 replicas ready, 2 updated; operation "
     ));
     assert_eq!(poll_until_cut(&mut bench, &get(TERRAFORM, &web), &deployment(1)), None);
+}
+
+/// An apply that polls on one connection, and is ended 4 s before its deadline.
+fn interrupted_apply(collection: &str) -> (Bench, Request) {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    let poll = get(TERRAFORM, &format!("{collection}/web"));
+    bench.call(from(TERRAFORM, "POST", collection, &deployment(0)), &answer(201, &deployment(0)));
+    for _ in 0..7 {
+        bench.sleep(8);
+        assert_eq!(bench.call(poll.clone(), &answer(200, &deployment(0))), None);
+    }
+    (bench, poll)
+}
+
+#[test]
+fn a_plan_and_an_apply_just_after_an_interrupted_apply_are_not_cut() {
+    for collection in [DEPLOYMENTS, "/apis/example.com/v1/namespaces/prod/widgets"] {
+        let (mut bench, refresh) = interrupted_apply(collection);
+        for connection in [1, 1, 2, 2] {
+            bench.sleep(if bench.connection == ConnectionId(connection) { 0 } else { 9 });
+            bench.connection = ConnectionId(connection);
+            assert_eq!(bench.call(refresh.clone(), &answer(200, &deployment(0))), None);
+        }
+    }
+}
+
+#[test]
+fn a_client_that_changes_its_connection_is_still_cut() {
+    for (connections, polls) in [([1; 4], 2), ([1, 2, 3, 4], 4)] {
+        let (mut bench, poll) = interrupted_apply(DEPLOYMENTS);
+        let cut = connections.into_iter().position(|connection| {
+            bench.sleep(10);
+            bench.connection = ConnectionId(connection);
+            bench.call(poll.clone(), &answer(200, &deployment(0))).is_some()
+        });
+        assert_eq!(cut, Some(polls - 1));
+    }
+}
+
+#[test]
+fn a_write_through_a_services_proxy_has_no_budget_and_is_honest_about_its_outcome() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    let target = "/api/v1/namespaces/prod/services/reports/proxy/build";
+    let (mut open, _) = bench.open(from(TERRAFORM, "POST", target, &json!({})));
+    open.mark_sent(bench.now);
+    assert_eq!(seconds_left(&mut bench, &mut open), None);
+    let next = bench.tell(&mut open, |exchange, cx| exchange.fault(Fault::unanswered(), cx));
+    assert!(bench.close(open, next).unwrap().contains("outcome is unknown"));
 }
 
 #[test]
@@ -284,6 +333,51 @@ fn a_helm_watch_is_cut_only_when_every_release_in_its_namespace_is_spent() {
     record(&mut bench, "POST", "a.v2", "pending-rollback");
     let mut open = watch(&mut bench, watching);
     assert_eq!(seconds_left(&mut bench, &mut open), Some(60));
+}
+
+/// A release that is under way with one Deployment, and Helm's legacy poll of that.
+fn legacy_install(budgets: &str) -> (Bench, Request) {
+    let (mut bench, web) = (Bench::new(&PROFILE, budgets), format!("{DEPLOYMENTS}/web"));
+    record(&mut bench, "POST", "a.v1", "pending-install");
+    bench.call(from(HELM, "PATCH", &web, &json!({})), &answer(201, &deployment(0)));
+    (bench, get(HELM, &web))
+}
+
+#[test]
+fn a_legacy_wait_is_given_a_failure_and_is_cut_if_it_polls_past_that() {
+    let mut stalled = deployment(0);
+    stalled["status"]["conditions"] =
+        json!([{ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" }]);
+    let (mut bench, poll) = legacy_install("{ default: 15s }");
+    assert_eq!(bench.call(poll.clone(), &answer(200, &deployment(0))), None);
+    bench.sleep(20);
+    let (after, message) = poll_until_cut(&mut bench, &poll, &stalled).unwrap();
+    assert!(after == 10 && message.contains("ProgressDeadlineExceeded"), "{after}: {message}");
+}
+
+#[test]
+fn a_release_outlasts_a_poll_that_rides_out_an_outage() {
+    let (mut bench, poll) = legacy_install("{ default: 1m }");
+    let (mut open, _) = bench.open(poll.clone());
+    bench.sleep(40);
+    let next = bench.answer(&mut open, &answer(200, &deployment(0)));
+    assert_eq!(bench.close(open, next), None);
+    assert_eq!(poll_until_cut(&mut bench, &poll, &deployment(0)).unwrap().0, 20);
+}
+
+#[test]
+fn a_helm_command_with_no_release_does_not_take_anothers_deadline() {
+    let (mut bench, _) = legacy_install("{ default: 10s }");
+    let is_wait = |bench: &mut Bench, collection: &str| {
+        let (mut open, _) = bench.open(get(HELM, &format!("{collection}?watch=true")));
+        matches!(bench.answer(&mut open, &answer(200, &Value::Null)), Next::Follow)
+    };
+    let pods = "/api/v1/namespaces/prod/pods";
+    assert!(!is_wait(&mut bench, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"));
+    assert!(is_wait(&mut bench, pods));
+    // `helm test b`
+    record(&mut bench, "PUT", "b.v1", "deployed");
+    assert_eq!([pods, DEPLOYMENTS].map(|it| is_wait(&mut bench, it)), [false, true]);
 }
 
 #[test]
@@ -478,13 +572,15 @@ fn a_spent_run_refuses_new_work_and_passes_clean_up_and_state() {
     bench.labels.run_budget = Some(Duration::from_secs(5));
     bench.call(get(TERRAFORM, "/version"), &answer(200, &json!({})));
     bench.sleep(5);
-    let web = format!("{DEPLOYMENTS}/web");
+    let (web, services) = (format!("{DEPLOYMENTS}/web"), "/api/v1/namespaces/prod/services");
     for (method, target, body, refused) in [
         ("POST", DEPLOYMENTS, deployment(0), true),
         ("PATCH", &web, json!({ "spec": {} }), true),
         ("PATCH", &web, json!({ "metadata": { "finalizers": null } }), false),
         ("DELETE", &web, json!({}), false),
         ("POST", SECRETS, json!({}), false),
+        ("POST", services, json!({ "spec": { "type": "ClusterIP" } }), false),
+        ("POST", services, json!({ "spec": { "type": "LoadBalancer" } }), true),
     ] {
         let message = bench.call(from(TERRAFORM, method, target, &body), &answer(409, &json!({})));
         assert_eq!(message.is_some(), refused, "{method} {target} {body}");

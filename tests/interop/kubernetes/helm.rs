@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{BUDGET, Rig};
 use crate::programs::{fixture, run};
 use crate::support::check::*;
-use crate::support::kube::objects::{DEPLOYMENT, FINALIZER, REPLICA_SET, SECRET, held};
+use crate::support::kube::objects::{DEPLOYMENT, FINALIZER, POD, REPLICA_SET, SECRET, held};
 use crate::support::kube::{Api, ok};
 
 #[tokio::test]
@@ -63,6 +63,25 @@ async fn a_stuck_first_install_is_rolled_back_to_nothing() {
     assert_says(&output, &["deadlined: install of release", "has been uninstalled"]);
     assert_eq!(rig.controller.get(DEPLOYMENT, "web").await.status, 404);
     assert_eq!(history(&rig).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_test_of_one_release_is_not_cut_with_the_stuck_install_of_another() {
+    let rig = Rig::start("default: 8s").await;
+    let mut install = rig.program("helm");
+    run(install.args(["install", "tested"]).arg(fixture("kubernetes/tested"))).await.unwrap();
+    let exists = async |kind, name| rig.controller.get(kind, name).await.status == 200;
+    let test = async {
+        eventually("the install waits", async || exists(DEPLOYMENT, "web").await).await;
+        run(rig.program("helm").args(["test", "tested"])).await
+    };
+    let (tested, ()) = tokio::join!(test, async {
+        let output = helm(&rig, "install app CHART --wait").await.unwrap_err();
+        assert_says(&output, &["deadlined: install of release"]);
+        eventually("the test runs", async || exists(POD, "check").await).await;
+        rig.controller.set_status(POD, "check", json!({ "phase": "Succeeded" })).await;
+    });
+    assert_omits(&tested.unwrap(), &["deadlined"]);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Helm: a release is one operation for as long as its record is `pending-*` or `uninstalling`.
 
 mod release;
+mod test_runs;
 mod waits;
 mod writes;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use http::Method;
 
 pub use self::release::Releases;
+pub use self::test_runs::TestRuns;
 use super::Kubernetes;
 use super::address::{Address, Form};
 use super::client::Client;
@@ -54,7 +56,9 @@ pub fn exchange(
     Some(match (cx.request.is_read(), address.form) {
         (false, _) if plain => Box::new(Mutation::untracked(cx)),
         (false, _) => writes::object(dialect, address, cx),
-        (true, Form::Watch) if !plain => waits::watch(dialect, address, cx),
+        (true, Form::Watch) if !plain && !dialect.tests.may_await(address, cx) => {
+            waits::watch(dialect, address, cx)
+        }
         (true, Form::Object) if !plain => waits::poll(dialect, address, cx),
         // Lists always pass, so Helm still learns of a release that became ready at the last moment.
         (true, _) => Box::new(Read::new(cx)),

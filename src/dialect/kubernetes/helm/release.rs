@@ -39,7 +39,7 @@ pub struct Release {
     pub last_seen: Instant,
     /// Whether a command has read its history since it opened, as each does when it starts.
     pub looked_up: bool,
-    /// Each open watch holds a clone, and keeps the release from lapsing.
+    /// Each open watch or poll holds a clone, and keeps the release from lapsing.
     pub presence: Arc<()>,
 }
 
@@ -55,6 +55,8 @@ pub struct Record {
 struct Member {
     /// Why it is unfinished, while it is.
     state: Option<String>,
+    /// Helm's legacy wait polls on past most failures.
+    failed: bool,
     /// When a poll was first told so.
     told: Option<Instant>,
 }
@@ -139,7 +141,9 @@ impl Release {
 
     /// Whether a request at this address may be on its behalf.
     pub fn covers(&self, address: &Address<'_>) -> bool {
-        address.namespace.is_none_or(|namespace| self.namespaces.contains(namespace))
+        // An install waits for its chart's CRDs before it has a record.
+        let precedes = address.plural == "customresourcedefinitions" && self.action != UNINSTALL;
+        !precedes && address.namespace.is_none_or(|namespace| self.namespaces.contains(namespace))
     }
 
     pub fn has(&self, label: &str) -> bool {
@@ -168,8 +172,9 @@ impl Release {
             Seen::Present(object) => Some(address.row().judge(object)),
             Seen::Missing => None,
         };
+        let failed = sighting.as_ref().is_some_and(|it| it.progress == Progress::Failed);
         let state = sighting.and_then(|sighting| match sighting.progress {
-            Progress::Unfinished => Some(sighting.state.into_owned()),
+            Progress::Unfinished | Progress::Failed => Some(sighting.state.into_owned()),
             // Helm wants more than Terraform of the kinds that have a row.
             Progress::Perhaps(_) if address.row().kind.is_some() => {
                 Some(sighting.state.into_owned())
@@ -177,8 +182,8 @@ impl Release {
             _ => None,
         });
         let member = self.objects.entry(label.to_owned()).or_default();
-        member.told = member.told.filter(|_| state.is_some());
-        member.state = state;
+        member.told = member.told.filter(|_| state.is_some() && failed == member.failed);
+        (member.state, member.failed) = (state, failed);
     }
 
     /// Since when polls have been told that this object is unfinished, if it is.

@@ -19,7 +19,11 @@ struct ReleaseWatch {
     presences: Vec<Arc<()>>,
 }
 
-struct ReleasePoll(Arc<Kubernetes>);
+struct ReleasePoll {
+    dialect: Arc<Kubernetes>,
+    /// Keeps its release through an outage.
+    _presence: Option<Arc<()>>,
+}
 
 pub fn watch(
     dialect: Arc<Kubernetes>,
@@ -41,9 +45,23 @@ pub fn poll(
     address: &Address<'_>,
     cx: &mut Context<'_>,
 ) -> Box<dyn Exchange> {
-    let poll = ReleasePoll(dialect);
-    let wait = poll.join(address, cx);
-    Poll::boxed(poll, wait, cx)
+    let (wait, _presence) = join(&dialect, address, cx).unzip();
+    Poll::boxed(ReleasePoll { dialect, _presence }, wait, cx)
+}
+
+/// An object that two releases may have, such as a hook, is left to Helm's own timeout.
+fn join(
+    dialect: &Kubernetes,
+    address: &Address<'_>,
+    cx: &mut Context<'_>,
+) -> Option<(Wait, Arc<()>)> {
+    let label = address.label(address.name.as_deref()?);
+    let (task, presence) = dialect.releases.with(address, cx, |releases| {
+        let mut having = releases.iter().filter(|release| release.has(&label));
+        let only = having.next().filter(|_| having.next().is_none())?;
+        Some((only.task(address), only.presence.clone()))
+    })?;
+    Some((cx.engine.join(cx.visit, Target::Task(&task))?, presence))
 }
 
 impl ReleaseWatch {
@@ -116,24 +134,10 @@ impl Watched for ReleaseWatch {
 }
 
 impl ReleasePoll {
-    /// An object that two releases may have, such as a hook, is left to Helm's own timeout.
-    fn join(&self, address: &Address<'_>, cx: &mut Context<'_>) -> Option<Wait> {
-        let label = address.label(address.name.as_deref()?);
-        let tasks: Vec<_> = self.0.releases.with(address, cx, |releases| {
-            releases
-                .iter()
-                .filter(|release| release.has(&label))
-                .map(|release| release.task(address))
-                .collect()
-        });
-        let [task] = &tasks[..] else { return None };
-        cx.engine.join(cx.visit, Target::Task(task))
-    }
-
     fn judge(&self, reply: &Reply, cx: &Context<'_>) -> Option<Sighting> {
         let (address, seen) = (Address::of(cx.request)?, Seen::in_reply(reply)?);
         let label = address.label(address.name.as_deref()?);
-        self.0.releases.with(&address, cx, |releases| {
+        self.dialect.releases.with(&address, cx, |releases| {
             let release = releases.iter_mut().find(|release| release.claims(&label, &seen))?;
             release.last_seen = cx.now;
             release.see(&address, &label, &seen);
@@ -157,6 +161,6 @@ impl Probe for ReleasePoll {
     }
 
     fn adopt(&self, _: &Sighting, cx: &mut Context<'_>) -> Option<Wait> {
-        self.join(&Address::of(cx.request)?, cx)
+        Some(join(&self.dialect, &Address::of(cx.request)?, cx)?.0)
     }
 }

@@ -65,7 +65,12 @@ pub fn record(
             Turn::Closes(Progress::Failed)
         }
         (None, Some(_)) => Turn::Closes(Progress::Succeeded),
-        (None, None) => return Some(Box::new(Mutation::untracked(cx))),
+        (None, None) => {
+            if object.label("status") == Some("deployed") {
+                dialect.tests.begin(address, cx);
+            }
+            return Some(Box::new(Mutation::untracked(cx)));
+        }
     };
     let intent = match turn {
         Turn::Opens(action) => Some(intent(&record, action, address, cx.request)),
