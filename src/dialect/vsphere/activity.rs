@@ -150,7 +150,8 @@ impl Report {
             "entity" => self.entity = value.reference(),
             "entityName" => self.entity_name = value.text().into_owned(),
             "queueTime" => self.queued = value.time(),
-            "result" => self.result = value.reference(),
+            // Storage DRS wraps it.
+            "result" => self.result = value.get("vm").unwrap_or(value).reference(),
             _ => {}
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Vsphere;
 use super::actions::{self, CLONE, CREATE, CUSTOMIZE, IMPORT, SHUTDOWN, START, SUSPEND, VM};
 use super::fate::Own;
+use super::placement::{self, Placement};
 use super::state::{Activity, Phase};
 use super::wire::{Call, Document, Node};
 use crate::dialect::mutation::{Change, Mutation, Tracked};
@@ -25,13 +26,20 @@ impl Method {
         (call, action): (Call, Action),
         cx: &mut Context<'_>,
     ) -> Box<dyn Exchange> {
+        let mut placement = None;
         if let Some(key) = login
             && let Some(login) = vsphere.logins.lock().find(key, cx.now)
         {
             login.customizations.conclude(&call.this.id, cx);
+            if call.method == placement::APPLY {
+                placement = call.read(cx.request, |arguments| login.placements.find(arguments));
+            }
         }
         let method = Self { vsphere, login, call, action };
-        let intent = actions::intent(action, method.resource(cx));
+        let intent = match placement {
+            Some(Placement { action, resource }) => actions::intent(action, resource),
+            None => actions::intent(action, method.resource(cx)),
+        };
         Tracked::boxed(method, Some(intent), cx)
     }
 

@@ -16,6 +16,9 @@ use crate::engine::{Progress, Sighting, Target, Wait};
 /// With no wait for this long, a later reader of the VM's events is only a reader.
 const LAPSES_AFTER: Duration = Duration::from_secs(10 * 60);
 
+/// A client that waits for the result has it by then, healed or not. One that reads on is a follower.
+const MOVES_ON: Duration = Duration::from_secs(30);
+
 pub const STARTED: &str = "CustomizationStartedEvent";
 const SUCCEEDED: &str = "CustomizationSucceeded";
 /// vCenter may not match a subtype by its base type, so each is named.
@@ -100,6 +103,9 @@ impl Customizations {
             && let Some(result) = it.result()
             && let Some(wait) = it.join(cx)
         {
+            if matches!(&it.phase, Phase::Ended(ending) if cx.now >= ending.first_seen + MOVES_ON) {
+                cx.engine.mark_neglected(wait.step);
+            }
             cx.engine.observe(wait, &result, cx.now);
         }
     }

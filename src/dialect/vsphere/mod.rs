@@ -9,6 +9,7 @@ mod error;
 mod fate;
 mod guest;
 mod logins;
+mod placement;
 mod polls;
 mod read;
 mod rest;

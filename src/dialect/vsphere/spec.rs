@@ -18,10 +18,10 @@ pub struct Spec {
 impl Spec {
     /// `None` if it follows a view or any other traversal, or mixes types.
     pub fn read(spec: Node<'_>) -> Option<Self> {
-        let [properties] = spec.all("propSet")[..] else { return None };
-        let paths = properties.all("pathSet");
-        let paths = paths.iter().filter(|_| !properties.is_true("all"));
-        let paths: Vec<_> = paths.map(|path| path.text().into_owned()).collect();
+        // govmomi repeats the properties for each object.
+        let mut sets = spec.all("propSet").into_iter().map(|it| (it.text_of("type"), paths(it)));
+        let first = sets.next()?;
+        let paths = sets.all(|other| other == first).then_some(first.1)??;
         let object = |it: Node<'_>| {
             let plain = it.all("selectSet").is_empty() && !it.is_true("skip");
             it.get("obj").filter(|_| plain)?.reference()
@@ -30,8 +30,7 @@ impl Spec {
         let bounded = paths.len() <= MAX_PATHS
             && paths.iter().all(|path| path.len() <= MAX_PATH_LENGTH)
             && (1..=CAPACITY).contains(&objects.len());
-        (bounded && (properties.is_true("all") || !paths.is_empty()))
-            .then_some(Self { objects, paths })
+        bounded.then_some(Self { objects, paths })
     }
 
     pub fn property(object: Reference, path: String) -> Self {
@@ -66,4 +65,13 @@ impl Spec {
         };
         all.iter().map(|&path| path.to_owned()).collect()
     }
+}
+
+/// Empty if a `PropertySpec` asks for all, and `None` if for none.
+fn paths(properties: Node<'_>) -> Option<Vec<String>> {
+    if properties.is_true("all") {
+        return Some(Vec::new());
+    }
+    let paths = properties.all("pathSet").into_iter().map(|path| path.text().into_owned());
+    Some(paths.collect::<Vec<_>>()).filter(|paths| !paths.is_empty())
 }

@@ -10,6 +10,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
+use super::placement::Placements;
 use super::wire::{Data, Reference};
 use crate::engine::{Digest, Engine};
 
@@ -26,6 +27,7 @@ pub struct Login {
     /// The object that the client asks for events.
     pub event_manager: Option<Reference>,
     pub customizations: Customizations,
+    pub placements: Placements,
     /// Counts the changes that an open wait may have to act on.
     pub revision: u64,
     pub open_waits: usize,

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::placement::Placement;
 use super::spec::Spec;
 use super::state::{self, CAPACITY, Login, Quote, Stage, Subject, Watch};
 use super::wire::{Call, Document, Node, Reference};
@@ -27,6 +28,8 @@ pub enum Chore {
     CreateCollector(Call),
     CreateFilter(Call),
     CreateEventCollector(Call),
+    /// Says what a later task will do.
+    Recommend(Call),
     /// A collector, a filter or an event collector.
     Destroy(Reference),
 }
@@ -43,6 +46,7 @@ impl Chore {
             "CreatePropertyCollector" => Self::CreateCollector(call),
             "CreateFilter" => Self::CreateFilter(call),
             "CreateCollectorForEvents" => Self::CreateEventCollector(call),
+            "RecommendDatastores" => Self::Recommend(call),
             "DestroyPropertyCollector" | "DestroyPropertyFilter" | "DestroyCollector" => {
                 Self::Destroy(call.this)
             }
@@ -90,6 +94,14 @@ impl Upkeep {
         Some(())
     }
 
+    fn record_placement(&self, call: &Call, reply: &Reply, cx: &Context<'_>) -> Option<()> {
+        let placement = call.read(cx.request, |it| Placement::read(it.get("storageSpec")?, cx))?;
+        let document = Document::of_success(call.encoding, reply)?;
+        let mut logins = self.vsphere.logins.lock();
+        logins.open(self.login?, cx.now).placements.add(&placement, document.result()?);
+        Some(())
+    }
+
     /// Done as the request arrives: whatever the answer, the client waits on this no more.
     fn destroy(&self, object: &Reference, cx: &mut Context<'_>) -> Option<()> {
         let key = state::key(self.login?, object);
@@ -132,6 +144,7 @@ impl Exchange for Upkeep {
             Chore::CreateCollector(call)
             | Chore::CreateFilter(call)
             | Chore::CreateEventCollector(call) => drop(self.record(call, reply, cx)),
+            Chore::Recommend(call) => drop(self.record_placement(call, reply, cx)),
             Chore::LogOut | Chore::Pass | Chore::Destroy(_) => {}
         }
         Next::Deliver

@@ -102,6 +102,23 @@ fn a_result_that_came_while_the_proxy_was_down_reaches_the_client() {
 }
 
 #[test]
+fn a_change_long_after_a_followed_customization_has_a_budget_of_its_own() {
+    let mut lab = Lab::new("default: 10m");
+    let collector = lab.private_collector("a");
+    let spec = "<name>web</name><spec><customization/><powerOn>true</powerOn></spec>";
+    lab.start("CloneVM_Task", "vm-0", spec, "task-1");
+    lab.fetch("task-1", &(task_info("success") + r#"<result type="VirtualMachine">vm-1</result>"#));
+    subscribe(&mut lab, &collector);
+    lab.deliver(&collector, &page(SUCCEEDED));
+    let mut follower = lab.wait(&collector);
+    assert!(lab.run(&mut follower, 3600, has(SUCCEEDED, 0.0)).is_none());
+
+    lab.start("ReconfigVM_Task", "vm-1", "", "task-2");
+    lab.sleep(599);
+    assert_eq!(lab.fetch("task-2", &task_info("running")), None);
+}
+
+#[test]
 fn the_query_is_for_that_vm_since_its_task() {
     let (mut lab, collector) = booted("default: 10m");
     let mut open = lab.wait(&collector);

@@ -163,6 +163,111 @@ fn the_steps_after_a_clone_share_its_clock() {
 }
 
 #[test]
+fn each_of_two_clones_with_one_name_passes_its_clock_on() {
+    let mut lab = Lab::new("default: 1h, create: 10m");
+    for task in ["task-1", "task-2"] {
+        lab.start("CloneVM_Task", "vm-1", "<name>web</name>", task);
+    }
+    for (task, vm, next) in [("task-1", "vm-8", "task-3"), ("task-2", "vm-9", "task-4")] {
+        let result = format!(r#"<result type="VirtualMachine">{vm}</result>"#);
+        lab.fetch(task, &(task_info("success") + &result));
+        lab.start("ReconfigVM_Task", vm, "", next);
+    }
+    lab.sleep(600);
+    for task in ["task-3", "task-4"] {
+        assert_says(&lab.fetch(task, &task_info("running")).unwrap(), &["(budgets.create"]);
+    }
+}
+
+#[test]
+fn a_task_that_is_first_waited_for_long_after_it_ended_passes_no_clock_on() {
+    let (mut lab, collector) = stuck("default: 10m", "ReconfigVM_Task");
+    lab.sleep(630);
+    lab.deliver(&collector, &update("Task", "task-1", &info("success")));
+    lab.start("PowerOnVM_Task", "vm-1", "", "task-2");
+    lab.sleep(599);
+    assert_eq!(lab.fetch("task-2", &task_info("running")), None);
+}
+
+/// Asks Storage DRS where to put `spec`, and applies its answer as `task-1`.
+fn place(lab: &mut Lab, spec: &str) {
+    let manager = ("StorageResourceManager", "StorageResourceManager");
+    let advice = answer("<returnval><recommendations><key>71</key></recommendations></returnval>");
+    lab.pass(
+        "RecommendDatastores",
+        manager,
+        &format!("<storageSpec>{spec}</storageSpec>"),
+        &advice,
+    );
+    let task = object("Task", "task-1");
+    lab.pass("ApplyStorageDrsRecommendation_Task", manager, "<key>71</key>", &task);
+}
+
+#[test]
+fn a_change_by_storage_drs_is_the_step_that_was_asked_for() {
+    let vm = r#"<vm type="VirtualMachine">vm-1</vm>"#;
+    for (kind, step) in [
+        ("clone", "clone of VM web"),
+        ("create", "create of VM db"),
+        ("reconfigure", "config of VM vm-1"),
+        ("relocate", "migrate of VM vm-1"),
+        ("unheard-of", "other of StorageResourceManager"),
+    ] {
+        let mut lab = Lab::new("default: 1m");
+        let names = "<cloneName>web</cloneName><configSpec><name>db</name></configSpec>";
+        place(&mut lab, &format!("<type>{kind}</type>{vm}{names}"));
+        lab.sleep(60);
+        assert_says(&lab.fetch("task-1", &task_info("running")).unwrap(), &[step]);
+    }
+}
+
+#[test]
+fn the_steps_after_a_clone_by_storage_drs_are_part_of_its_create() {
+    let mut lab = Lab::new("default: 1h, create: 10m");
+    place(&mut lab, "<type>clone</type><cloneName>web</cloneName>");
+    let result = r#"<result i:type="ApplyStorageRecommendationResult">
+        <vm type="VirtualMachine">vm-9</vm></result>"#;
+    lab.fetch("task-1", &(task_info("success") + result));
+    lab.start("ReconfigVM_Task", "vm-9", "", "task-2");
+    lab.sleep(600);
+    let message = lab.fetch("task-2", &task_info("running")).unwrap();
+    assert_says(&message, &["config of VM web (vm-9) exceeded its 10m budget (budgets.create"]);
+}
+
+#[test]
+fn a_filter_that_repeats_its_properties_for_each_task_is_a_wait() {
+    let (mut lab, tasks) = (Lab::new("default: 1m"), ["task-1", "task-2"]);
+    let mut spec = "<propSet><type>Task</type><pathSet>info</pathSet></propSet>".repeat(2);
+    for task in tasks {
+        lab.start("PowerOnVM_Task", &task.replace("task", "vm"), "", task);
+        spec += &format!(r#"<objectSet><obj type="Task">{task}</obj></objectSet>"#);
+    }
+    let (spec, made) = (format!("<spec>{spec}</spec>"), object("PropertyFilter", &own("both")));
+    lab.pass("CreateFilter", ("PropertyCollector", SHARED), &spec, &made);
+    let open = lab.wait(SHARED);
+    let message = lab.end(open, |_| Some(found("Task", &tasks.map(|it| (it, info("running"))))));
+    assert_says(&message, &["task task-1 may", "task task-2 may"]);
+}
+
+#[test]
+fn a_first_wait_that_vcenter_never_answers_has_the_read_budget_unless_a_cut_would_do_harm() {
+    for (watched, path, ends) in [
+        (("Task", "task-1"), "info", true),
+        (("VirtualMachine", "vm-1"), "guest.ipStack", true),
+        (("VirtualMachine", "vm-1"), "runtime.powerState", false),
+        (("HostSystem", "host-1"), "runtime", false),
+    ] {
+        let mut lab = Lab::new("default: 1m");
+        lab.filter(SHARED, watched, &[path]);
+        let first = lab.soap("WaitForUpdatesEx", ("PropertyCollector", SHARED), "");
+        let (mut open, _) = lab.open(first);
+        let ended = lab.run(&mut open, 1000, |_| None).and_then(|next| lab.close(open, next));
+        assert_eq!(ended.is_some_and(|it| it.contains("no answer for 5m")), ends, "{path}");
+        assert_eq!(lab.seconds(), if ends { 300.0 } else { 1000.0 });
+    }
+}
+
+#[test]
 fn a_lease_that_never_gets_ready_is_cut_without_its_id() {
     let mut lab = Lab::new("default: 1m");
     let (lease, spec) = (own("lease"), "<spec><configSpec><name>web</name></configSpec></spec>");

@@ -37,7 +37,34 @@ impl LongPoll {
     }
 
     pub(super) fn expire(&mut self, scene: &mut Scene<'_>, cx: &mut Context<'_>) -> Option<Next> {
-        self.at_deadline(scene, cx).or_else(|| self.in_outage(scene, cx))
+        self.at_deadline(scene, cx)
+            .or_else(|| self.in_outage(scene, cx))
+            .or_else(|| self.in_silence(scene, cx))
+    }
+
+    /// A first wait is answered at once, and only an answer can open a step that no mutation has.
+    fn in_silence(&mut self, scene: &Scene<'_>, cx: &Context<'_>) -> Option<Next> {
+        let is_first = self.version.is_empty() && matches!(self.upstream, Upstream::Open);
+        let would_open = |watch: &Watch| match watch.subject {
+            Subject::Activity(_) => watch.is_pending(),
+            Subject::Guest { goal, .. } => goal.harm() == Harm::None,
+            Subject::Events { .. } | Subject::Other => false,
+        };
+        let watches = &scene.collector.watches;
+        if !is_first
+            || !self.ties.is_empty()
+            || watches.is_empty()
+            || !watches.iter().all(would_open)
+            || cx.engine.is_observing()
+        {
+            return None;
+        }
+        let limit = Limit::on_silence(self.arrived, cx.engine.budgets().read, "budgets.read");
+        if !limit.is_spent(cx.now) {
+            self.wake_by(limit.deadline);
+            return None;
+        }
+        Some(Next::Fail(Failure::silence(limit, None, cx.request, self.last_fault(cx).as_ref())))
     }
 
     fn at_deadline(&mut self, scene: &mut Scene<'_>, cx: &mut Context<'_>) -> Option<Next> {

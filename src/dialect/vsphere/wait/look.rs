@@ -1,6 +1,6 @@
 //! The proxy's own reads of what a collector watches, made with the waiting client's session.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::news::Source;
@@ -103,12 +103,16 @@ impl LongPoll {
                 }
             }
             Question::Properties(asked) => {
-                let found = document.objects();
+                let found = document.objects().into_iter();
+                let found: HashMap<_, _> =
+                    found.filter_map(|it| Some((it.get("obj")?.reference()?, it))).collect();
+                let mut watching = HashMap::<_, Vec<_>>::new();
+                for (at, watch) in scene.collector.watches.iter().enumerate() {
+                    watching.entry(watch.object()).or_default().push(at);
+                }
                 for (object, _) in asked {
-                    let is_it = |it: &&Node<'_>| {
-                        it.get("obj").and_then(Node::reference).is_some_and(|it| it == object)
-                    };
-                    self.read_object(&object, found.iter().find(is_it).copied(), scene, cx);
+                    let watches = watching.remove(&Some(object.clone())).unwrap_or_default();
+                    self.read_object(&object, found.get(&object).copied(), watches, scene, cx);
                 }
             }
         }
@@ -118,6 +122,7 @@ impl LongPoll {
         &mut self,
         object: &Reference,
         content: Option<Node<'_>>,
+        watches: Vec<usize>,
         scene: &mut Scene<'_>,
         cx: &mut Context<'_>,
     ) {
@@ -126,9 +131,9 @@ impl LongPoll {
             scene.changed |=
                 scene.customizations.hear(activity.name(), &activity.read(&properties), cx.now);
         }
-        for at in 0..scene.collector.watches.len() {
+        for at in watches {
             let watch = &mut scene.collector.watches[at];
-            if !watch.is_unfinished() || watch.object().as_ref() != Some(object) {
+            if !watch.is_unfinished() {
                 continue;
             }
             if properties.is_empty() && object.kind == "Task" && self.wait_of(watch).is_none() {

@@ -10,6 +10,7 @@ mod news;
 mod tell;
 mod tie;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,7 +34,8 @@ pub struct LongPoll {
     version: String,
     arrived: Instant,
     upstream: Upstream,
-    ties: Vec<Tie>,
+    /// By the key of the watch.
+    ties: HashMap<Digest, Tie>,
     look: Look,
     /// Since when all that it may be for has been spent. Another filter's going can bring that about.
     spent: Option<Instant>,
@@ -91,7 +93,7 @@ impl LongPoll {
             version: version.unwrap_or_default(),
             arrived: cx.now,
             upstream: Upstream::Unsent,
-            ties: Vec::new(),
+            ties: HashMap::new(),
             look: Look::default(),
             spent: None,
             revision: None,
@@ -127,7 +129,7 @@ impl LongPoll {
         if matches!(next, Next::Answer(_) | Next::Fail(_)) {
             self.abandon(scene.collector);
         }
-        for tie in &mut self.ties {
+        for tie in self.ties.values_mut() {
             tie.deadline = cx.engine.limit(tie.wait.step, cx.now).map(|limit| limit.deadline);
         }
 
@@ -217,7 +219,7 @@ impl Exchange for LongPoll {
             limit.is_some_and(|limit| tie.deadline.is_none_or(|known| limit.deadline < known))
         };
         let stale = revision != self.revision || cx.engine.reloads() != self.reloads;
-        Some(if stale || self.ties.iter().any(is_sooner) { cx.now } else { self.wake })
+        Some(if stale || self.ties.values().any(is_sooner) { cx.now } else { self.wake })
     }
 
     fn timer(&mut self, cx: &mut Context<'_>) -> Next {
@@ -235,7 +237,7 @@ impl Exchange for LongPoll {
         let has_event =
             |it: &Watch| matches!(it.subject, Subject::Events { last_page: Some(_), .. });
         if !collector.is_shared() && !collector.watches.iter().any(has_event) {
-            self.ties.iter().for_each(|tie| cx.engine.give_up(tie.wait.step, cx.now));
+            self.ties.values().for_each(|tie| cx.engine.give_up(tie.wait.step, cx.now));
         }
     }
 }

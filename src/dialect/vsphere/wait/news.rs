@@ -80,9 +80,6 @@ impl LongPoll {
         scene: &mut Scene<'_>,
         cx: &mut Context<'_>,
     ) -> bool {
-        // The client of a filter that was cut has gone, unless it has yet to be told.
-        let is_cut = matches!(scene.collector.watches[at].stage, Stage::Cut { .. });
-        let shared = scene.collector.is_shared() && (!is_cut || scene.collector.cuts_owed > 0);
         let watch = &mut scene.collector.watches[at];
         let mut wait = self.wait_of(watch);
         let is_open = |it: &Sighting| it.progress == Progress::Unfinished;
@@ -127,7 +124,10 @@ impl LongPoll {
         if is_open(&sighting) {
             return may_do;
         }
-        finish(watch, properties, (source, shared), cx);
+        // The client of a filter that was cut has gone, unless it has yet to be told.
+        let is_cut = matches!(watch.stage, Stage::Cut { .. });
+        let shared = scene.collector.is_shared() && (!is_cut || scene.collector.cuts_owed > 0);
+        finish(&mut scene.collector.watches[at], properties, (source, shared), cx);
         scene.changed = true;
         true
     }
@@ -140,9 +140,7 @@ impl LongPoll {
         cx: &mut Context<'_>,
     ) {
         let Some(wait) = wait else { return };
-        if self.wait_of(watch).is_none() {
-            self.ties.push(Tie { watch: watch.key, wait, deadline: None });
-        }
+        self.ties.entry(watch.key).or_insert(Tie::new(wait));
         // One step's verdict does not decide for the whole collector.
         cx.engine.observe(wait, sighting, cx.now);
     }

@@ -5,14 +5,20 @@ use std::time::Instant;
 use super::{LongPoll, Scene, tell};
 use crate::dialect::Context;
 use crate::dialect::vsphere::state::{Customization, Stage, Subject, Watch};
-use crate::engine::{Digest, Wait};
+use crate::engine::Wait;
 
 /// It lasts only as long as the wait, whose visit keeps the step.
+#[derive(Clone, Copy)]
 pub struct Tie {
-    pub watch: Digest,
     pub wait: Wait,
     /// As it was at the last decision.
     pub deadline: Option<Instant>,
+}
+
+impl Tie {
+    pub fn new(wait: Wait) -> Self {
+        Self { wait, deadline: None }
+    }
 }
 
 impl LongPoll {
@@ -21,7 +27,7 @@ impl LongPoll {
         // A guest's watch can turn out to be a monitor's, and then answers to its step no more.
         let is_wait = |watch: &&Watch| watch.is_unfinished() && watch.subject != Subject::Other;
         let watches = scene.collector.watches.iter().filter(is_wait);
-        self.ties.retain(|tie| watches.clone().any(|it| it.key == tie.watch));
+        let earlier = std::mem::take(&mut self.ties);
         for watch in watches {
             let customization = match &watch.subject {
                 Subject::Events { vm, .. } => scene.customizations.of(vm, cx.now),
@@ -31,19 +37,20 @@ impl LongPoll {
                 it.last_seen = cx.now;
                 &*it
             });
-            let wait = self.wait_of(watch).or_else(|| {
-                let wait = find_step(watch, customization, cx)?;
-                self.ties.push(Tie { watch: watch.key, wait, deadline: None });
-                Some(wait)
-            });
-            if let Some(wait) = wait.filter(|_| watch.is_pending()) {
-                cx.engine.touch(wait.step, cx.now);
+            let known = earlier.get(&watch.key).copied();
+            let Some(tie) = known.or_else(|| find_step(watch, customization, cx).map(Tie::new))
+            else {
+                continue;
+            };
+            self.ties.insert(watch.key, tie);
+            if watch.is_pending() {
+                cx.engine.touch(tie.wait.step, cx.now);
             }
         }
     }
 
     pub(super) fn wait_of(&self, watch: &Watch) -> Option<Wait> {
-        self.ties.iter().find(|tie| tie.watch == watch.key).map(|tie| tie.wait)
+        self.ties.get(&watch.key).map(|tie| tie.wait)
     }
 }
 

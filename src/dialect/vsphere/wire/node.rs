@@ -26,7 +26,7 @@ pub enum Node<'a> {
 }
 
 /// A managed object, such as the `VirtualMachine` `vm-57`.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Reference {
     pub kind: String,
     pub id: String,
