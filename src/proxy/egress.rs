@@ -100,6 +100,11 @@ impl Corporate {
     /// Going around a proxy that cannot be used would be no better than failing.
     fn proxy_for(&self, uri: &Uri) -> Result<Option<Intercept>, &'static str> {
         const FORM: &str = "HTTPS_PROXY cannot be used: write it as http://HOST:PORT or socks5://HOST:PORT, or set NO_PROXY";
+        // An unescaped `/`, `?` or `#` in a password ends the address, which errors would then show.
+        let address = self.https_proxy.split_once("://").map_or(&*self.https_proxy, |(_, it)| it);
+        if address.split_once(['/', '?', '#']).is_some_and(|(_, rest)| rest.contains('@')) {
+            return Err("HTTPS_PROXY cannot be used: percent-encode the /, ? or # in its password");
+        }
         // Go ends the login at the last `@` and hyper at the first, leaving a password in the host.
         let extra = self.https_proxy.matches('@').count().saturating_sub(1);
         let url = self.https_proxy.replacen('@', "%40", extra);
@@ -153,7 +158,15 @@ mod tests {
 
     #[test]
     fn a_proxy_that_cannot_be_used_is_not_gone_around() {
-        for value in ["socks4://corp:1080", "https://corp", "ftp://corp", "not a url"] {
+        for value in [
+            "socks4://corp:1080",
+            "https://corp",
+            "ftp://corp",
+            "not a url",
+            "http://me:pass#word@corp",
+            "http://me:12/34@corp",
+            "me:pass?@corp",
+        ] {
             assert!(
                 corporate(value, "").for_uri(&Uri::from_static("https://a")).is_err(),
                 "{value}"
