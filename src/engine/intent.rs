@@ -56,6 +56,8 @@ pub enum Effect {
     /// Shutdown and stop, which never belong to a create.
     PowerOff,
     Modify,
+    /// The same request as the create, which is another change once that has succeeded.
+    Rewrite,
     Delete,
 }
 
@@ -126,7 +128,7 @@ impl Effect {
     pub fn kind(self) -> Kind {
         match self {
             Self::Create => Kind::Create,
-            Self::Configure | Self::PowerOff | Self::Modify => Kind::Update,
+            Self::Configure | Self::PowerOff | Self::Modify | Self::Rewrite => Kind::Update,
             Self::Delete => Kind::Delete,
         }
     }

@@ -171,6 +171,12 @@ impl Engine {
         self.mark(self.steps[step].operation);
     }
 
+    /// The limit that a step would have as the first of an operation that began at `since`.
+    pub fn limit_since(&self, key: StepKey, since: Instant) -> Option<Limit> {
+        let step = &self.steps[key];
+        step.limit_since(&self.operations[step.operation], since)
+    }
+
     pub fn intent(&self, step: StepKey) -> &Intent {
         &self.steps[step].intent
     }
@@ -207,21 +213,25 @@ impl Engine {
     fn place(&mut self, visit: &mut Visit, intent: Intent, now: Instant) -> Begun {
         let continued = self.continued(visit, &intent, now);
         let further = continued.is_some();
+        // It must not be charged with all the time in which the client did other things.
+        let continued = continued.filter(|(last, _)| !self.steps[*last].neglected);
         let admitted = further || !self.is_full();
         let spent = self.spent_group(visit, now).filter(|_| intent.work == Work::CleanUp);
         let known = visit.named.or(self.process_operation(visit));
-        let key = known.or(continued.as_ref().map(|(key, _)| *key)).unwrap_or_else(|| {
-            let id = OperationId::inferred(&mut self.ids);
-            let serial = Serial(self.ids.u64(..));
-            self.operations.insert(Operation::new(
-                id,
-                serial,
-                &visit.scope,
-                visit.run,
-                &self.budgets,
-                now,
-            ))
-        });
+        let key = known
+            .or(continued.as_ref().map(|(last, _)| self.steps[*last].operation))
+            .unwrap_or_else(|| {
+                let id = OperationId::inferred(&mut self.ids);
+                let serial = Serial(self.ids.u64(..));
+                self.operations.insert(Operation::new(
+                    id,
+                    serial,
+                    &visit.scope,
+                    visit.run,
+                    &self.budgets,
+                    now,
+                ))
+            });
         let change = continued
             .map_or(Change { kind: intent.effect.kind(), done: Box::default() }, |(_, change)| {
                 change
@@ -259,24 +269,19 @@ impl Engine {
         self.processes.get(&visit.scope.process?).copied()
     }
 
-    /// The operation and the change that `intent` is a further step of.
-    fn continued(
-        &self,
-        visit: &Visit,
-        intent: &Intent,
-        now: Instant,
-    ) -> Option<(OperationKey, Change)> {
+    /// The step that `intent` follows, and the change that it is a further step of.
+    fn continued(&self, visit: &Visit, intent: &Intent, now: Instant) -> Option<(StepKey, Change)> {
         if matches!(intent.work, Work::Adopted | Work::Repeated) {
             return None;
         }
-        let last = self.latest_step(visit, intent.resource.name())?;
-        let last = &self.steps[last];
+        let key = self.latest_step(visit, intent.resource.name())?;
+        let last = &self.steps[key];
         let operation = &self.operations[last.operation];
         // Past the deadline, a failure has ended the attempt and a clean-up starts one of its own.
         let starts_over = (last.result == Some(Outcome::Failed) || intent.work == Work::CleanUp)
             && operation.limit(now).is_some_and(|limit| limit.is_spent(now));
         let change = last.continued_by(intent, now).filter(|_| !starts_over)?;
-        Some((last.operation, change))
+        Some((key, change))
     }
 
     /// The limit of the request's run or named operation, if either is spent.

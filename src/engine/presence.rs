@@ -9,30 +9,27 @@ use super::Digest;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ConnectionId(pub u32);
 
-/// With the connection of a step's latest request.
+/// Where a step's latest request came from.
 #[derive(Clone, Copy, Default)]
-pub(super) enum Presence {
-    #[default]
-    Unseen,
-    /// Each request so far had a connection of its own, so a new one means nothing.
-    Passing(ConnectionId),
-    Settled(ConnectionId),
-    /// It had settled on another.
-    Moved(ConnectionId),
+pub(super) struct Presence {
+    connection: ConnectionId,
+    /// How many in a row have come on it.
+    requests: u8,
+    /// A client that opens a connection for each request never moves.
+    moved: bool,
 }
 
 impl Presence {
-    pub fn note(&mut self, connection: ConnectionId) {
-        *self = match *self {
-            Self::Passing(last) | Self::Settled(last) if last == connection => Self::Settled(last),
-            Self::Unseen | Self::Passing(_) => Self::Passing(connection),
-            Self::Settled(_) | Self::Moved(_) => Self::Moved(connection),
-        };
+    /// Returns whether the client has just left a connection that it was keeping.
+    pub fn note(&mut self, connection: ConnectionId) -> bool {
+        let earlier = if connection == self.connection { self.requests } else { 0 };
+        let left = earlier == 0 && self.requests > 1;
+        *self = Self { connection, requests: earlier.saturating_add(1), moved: self.moved || left };
+        left
     }
 
     /// What makes an answer news to a client that may not have had the earlier ones.
     pub fn newcomer(self) -> Option<Digest> {
-        let Self::Moved(ConnectionId(connection)) = self else { return None };
-        Some(Digest::PUBLIC.with(&[&connection.to_le_bytes()]))
+        self.moved.then(|| Digest::PUBLIC.with(&[&self.connection.0.to_le_bytes()]))
     }
 }

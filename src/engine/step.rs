@@ -157,6 +157,7 @@ impl Step {
             (Kind::Delete, _) | (_, Effect::Delete) | (Kind::Create, Effect::PowerOff) => false,
             (_, Effect::Create) => failed && self.intent.action == next.action,
             (Kind::Create, Effect::Configure) => true,
+            (Kind::Create, Effect::Rewrite) => failed,
             _ => !repeated,
         };
         (joins && !next.resource.is_shared() && now <= self.last_result + JOIN_WINDOW)
@@ -198,6 +199,13 @@ impl Step {
     /// The budget that it would have as the first step of a new operation.
     pub fn whole_budget(&self, operation: &Operation) -> Budget {
         self.allowance.as_deref().unwrap_or(&operation.allowance).budget
+    }
+
+    pub fn limit_since(&self, operation: &Operation, since: Instant) -> Option<Limit> {
+        match self.allowance.as_deref() {
+            Some(&own) => Limit::new(since, own, Extent::Step),
+            None => Limit::new(since, operation.allowance, Extent::Operation),
+        }
     }
 
     pub fn limit(&self, operation: &Operation, now: Instant) -> Option<Limit> {

@@ -66,8 +66,8 @@ impl Engine {
             let step = &mut self.steps[key];
             step.credential = visit.scope.credential;
             // A request that names its operation is no stranger to it.
-            if !visit.scope.is_named() {
-                step.presence.note(visit.scope.connection);
+            if !visit.scope.is_named() && step.presence.note(visit.scope.connection) {
+                step.chain = None;
             }
             if let Some(slot) =
                 step.dormant_slot.take().filter(|slot| !self.index.contains_key(slot))

@@ -111,6 +111,7 @@ impl Engine {
     pub fn join(&mut self, visit: &mut Visit, target: Target<'_>) -> Option<Wait> {
         let key = self.find(visit, target)?;
         let step = &mut self.steps[key];
+        step.neglected |= step.holds == 0 && visit.arrived >= step.last_seen + step.silence;
         // A long wait may join again and again.
         if visit.held.last() != Some(&key) {
             step.holds += 1;
@@ -134,7 +135,6 @@ impl Engine {
     /// The client is still there, though it has been told nothing new.
     pub fn touch(&mut self, key: StepKey, now: Instant) {
         let step = &mut self.steps[key];
-        step.neglected |= step.task().is_some() && now >= step.last_seen + step.silence;
         step.last_seen = now;
         let operation = step.operation;
         self.operations[operation].last_seen = now;
@@ -324,11 +324,6 @@ impl Engine {
         }
         if wait.via == Via::Resource || result == Outcome::Failed {
             self.steps[wait.step].followed = false;
-        }
-        let step = &self.steps[wait.step];
-        // A further step would be charged with all the time in which the client did other things.
-        if step.neglected && self.operations[step.operation].name.is_none() {
-            self.drop_slot(wait.step);
         }
         self.conclude(wait.step, result, now);
         Verdict::Pass

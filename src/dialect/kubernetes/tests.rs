@@ -204,8 +204,8 @@ fn interrupted_apply(collection: &str) -> (Bench, Request) {
 fn a_plan_and_an_apply_just_after_an_interrupted_apply_are_not_cut() {
     for collection in [DEPLOYMENTS, "/apis/example.com/v1/namespaces/prod/widgets"] {
         let (mut bench, refresh) = interrupted_apply(collection);
-        for connection in [1, 1, 2, 2] {
-            bench.sleep(if bench.connection == ConnectionId(connection) { 0 } else { 9 });
+        for connection in [1, 1, 2, 2, 3, 3] {
+            bench.sleep(if bench.connection == ConnectionId(connection) { 0 } else { 20 });
             bench.connection = ConnectionId(connection);
             assert_eq!(bench.call(refresh.clone(), &answer(200, &deployment(0))), None);
         }
@@ -374,6 +374,7 @@ fn a_helm_command_with_no_release_does_not_take_anothers_deadline() {
     };
     let pods = "/api/v1/namespaces/prod/pods";
     assert!(!is_wait(&mut bench, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"));
+    record(&mut bench, "PUT", "a.v0", "deployed");
     assert!(is_wait(&mut bench, pods));
     // `helm test b`
     record(&mut bench, "PUT", "b.v1", "deployed");
@@ -432,6 +433,24 @@ fn a_held_get_whose_caller_loses_its_rights_gets_the_object_and_not_the_refusal(
     assert!(matches!(bench.wake(&mut held), Next::Forward(_)));
     let next = bench.answer(&mut held, &answer(403, &json!({})));
     assert!(matches!(next, Next::Answer(answer) if answer.body() == namespace.bytes()));
+}
+
+#[test]
+fn a_rollout_is_not_held_for_replicas_that_are_to_go() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    bench.options.set(&super::HOLD_ROLLOUT_STATUS, true);
+    let headers = [
+        ("authorization", "Bearer t"),
+        ("kubectl-session", "1"),
+        ("kubectl-command", "kubectl rollout status"),
+    ];
+    for (ready, is_held) in [(3, false), (1, true)] {
+        let mut set = deployment(ready);
+        set["kind"] = "StatefulSet".into();
+        let target = "/apis/apps/v1/namespaces/prod/statefulsets/web";
+        let (mut open, _) = bench.open(request("GET", target, &headers, ""));
+        assert_eq!(matches!(bench.answer(&mut open, &answer(200, &set)), Next::Hold), is_held);
+    }
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn intent(address: &Address<'_>, name: &str, action: Action, request: &Request) 
         (UPDATE, Ending::Machine) => Work::Immediate,
         // Taking a finalizer off is how a stuck delete is ended.
         (UPDATE, _) if mentions("finalizers") || mentions("deletionTimestamp") => Work::Immediate,
-        _ if address.plural == "services" && mentions("LoadBalancer") => Work::Awaited,
+        (CREATE, _) if address.plural == "services" && mentions("LoadBalancer") => Work::Awaited,
         (_, Ending::Judged(_, work)) => work,
         (_, Ending::Machine) => Work::Awaited,
         _ => Work::Immediate,

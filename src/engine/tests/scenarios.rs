@@ -42,6 +42,27 @@ fn a_result_that_is_collected_late_passes_no_clock_to_the_next_step() {
 }
 
 #[test]
+fn a_change_that_is_polled_slowly_still_finishes_in_a_spent_run() {
+    let (mut world, client) = (World::new(budgets(600, &[])), Client::new("a").in_run("r", 20));
+    world.task(&client, SHUTDOWN, "t1");
+    world.sleep(30);
+    world.poll(&client, "t1", Progress::Succeeded);
+    assert!(world.send(&client, START.on("vm"), Started::Pending).is_ok());
+}
+
+#[test]
+fn a_poll_that_is_long_in_being_answered_keeps_the_clock() {
+    let (mut world, client) = (World::new(budgets(600, &[])), Client::new("a"));
+    world.task(&client, CLONE, "t1");
+    let mut visit = world.arrive(&client);
+    let wait = world.engine.join(&mut visit, Target::Task("t1")).unwrap();
+    world.sleep(50);
+    world.engine.observe(wait, &Sighting::new(Progress::Succeeded, ""), world.now);
+    world.engine.leave(visit, world.now);
+    assert_eq!(world.time_to_cut(&client, START, "t2"), 550);
+}
+
+#[test]
 fn a_create_may_repeat_its_config_and_a_failed_step_may_be_retried() {
     let (mut world, client) = (World::new(budgets(600, &[])), Client::new("a"));
     let done = Started::Done(Follow::Nothing);

@@ -67,7 +67,7 @@ async fn a_stuck_first_install_is_rolled_back_to_nothing() {
 
 #[tokio::test]
 async fn a_test_of_one_release_is_not_cut_with_the_stuck_install_of_another() {
-    let rig = Rig::start("default: 8s").await;
+    let rig = Rig::start("default: 12s").await;
     let mut install = rig.program("helm");
     run(install.args(["install", "tested"]).arg(fixture("kubernetes/tested"))).await.unwrap();
     let exists = async |kind, name| rig.controller.get(kind, name).await.status == 200;
@@ -78,7 +78,7 @@ async fn a_test_of_one_release_is_not_cut_with_the_stuck_install_of_another() {
     let (tested, ()) = tokio::join!(test, async {
         let output = helm(&rig, "install app CHART --wait").await.unwrap_err();
         assert_says(&output, &["deadlined: install of release"]);
-        eventually("the test runs", async || exists(POD, "check").await).await;
+        assert!(exists(POD, "check").await, "the test had not begun");
         rig.controller.set_status(POD, "check", json!({ "phase": "Succeeded" })).await;
     });
     assert_omits(&tested.unwrap(), &["deadlined"]);

@@ -258,12 +258,13 @@ fn a_first_wait_that_vcenter_never_answers_has_the_read_budget_unless_a_cut_woul
         (("HostSystem", "host-1"), "runtime", false),
     ] {
         let mut lab = Lab::new("default: 1m");
-        lab.filter(SHARED, watched, &[path]);
         let first = lab.soap("WaitForUpdatesEx", ("PropertyCollector", SHARED), "");
         let (mut open, _) = lab.open(first);
+        assert!(lab.run(&mut open, 400, |_| None).is_none());
+        lab.filter(SHARED, watched, &[path]);
         let ended = lab.run(&mut open, 1000, |_| None).and_then(|next| lab.close(open, next));
         assert_eq!(ended.is_some_and(|it| it.contains("no answer for 5m")), ends, "{path}");
-        assert_eq!(lab.seconds(), if ends { 300.0 } else { 1000.0 });
+        assert_eq!(lab.seconds(), if ends { 700.0 } else { 1000.0 });
     }
 }
 

@@ -53,13 +53,14 @@ impl LongPoll {
         let watches = &scene.collector.watches;
         if !is_first
             || !self.ties.is_empty()
-            || watches.is_empty()
             || !watches.iter().all(would_open)
             || cx.engine.is_observing()
         {
             return None;
         }
-        let limit = Limit::on_silence(self.arrived, cx.engine.budgets().read, "budgets.read");
+        // Until it has a filter, a collector has nothing to answer.
+        let since = watches.iter().map(|watch| watch.created).max()?.max(self.arrived);
+        let limit = Limit::on_silence(since, cx.engine.budgets().read, "budgets.read");
         if !limit.is_spent(cx.now) {
             self.wake_by(limit.deadline);
             return None;
