@@ -87,13 +87,13 @@ pub struct Forward {
 /// What a request is, as far as sending it again goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traffic {
-    /// Two quick retries, and more on a broken connection for the API's `read_patience`.
+    /// Two quick retries, and more on a broken connection for the API's `patience`.
     Read,
     /// Retried with back-off for as long as `budgets.outage`.
     Poll,
     /// The upstream counts what it has handed out, so it is like a poll only until it is sent.
     LongPoll,
-    /// One try.
+    /// Sent once. Until it has been, it is tried again for the API's `patience`.
     Mutation,
     /// A mutation that a change under way depends on. While it has not been sent, like a poll.
     FurtherStep,

@@ -125,9 +125,9 @@ pub struct Profile {
     pub protocol: Protocol,
     /// Whether a session or a task of one server is good at the others, so `url` can be a list.
     pub fails_over: bool,
-    /// How long its clients would retry any read on a broken connection. They do not retry the
-    /// proxy's error, so it must for them, within `budgets.outage`.
-    pub read_patience: Duration,
+    /// How long its clients would retry a broken connection. They do not retry the proxy's error, so
+    /// within `budgets.outage` it must for them: any read, and a mutation that it has not sent.
+    pub patience: Duration,
     /// A path that clients add themselves, and that users may leave on the upstream's URL.
     pub api_root: &'static str,
     /// How long its clients may pause between polls.
@@ -207,6 +207,11 @@ impl Profile {
     pub fn action(name: &str) -> Action {
         let mut all = PROFILES.iter().flat_map(|profile| profile.actions).copied();
         all.find(|action| action.0 == name).unwrap_or(Action("other"))
+    }
+
+    /// Whether its clients themselves retry a 5xx for as long as they wait.
+    pub fn has_tireless_clients(&self) -> bool {
+        self.patience == Duration::MAX
     }
 
     pub fn find(kind: &str) -> Option<&'static Self> {

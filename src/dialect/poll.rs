@@ -8,8 +8,8 @@ use super::{
     masked,
 };
 use crate::engine::{
-    Action, Digest, Effect, Expiry, Harm, Intent, Limit, Progress, Resource, Sighting, Target,
-    Verdict, Wait, Work,
+    Action, Digest, Effect, Expiry, Harm, Intent, Limit, OVERDUE, Progress, Resource, Sighting,
+    Target, Verdict, Wait, Work,
 };
 
 /// A poll that has been open this long at its deadline may be lost, and is asked again.
@@ -137,6 +137,19 @@ impl<P: Probe> Poll<P> {
         self.wait.map(|wait| (wait, cx.engine.observe(wait, &sighting, cx.now)))
     }
 
+    /// A client that retries a 5xx without end gets it, until its wait is long overdue.
+    fn unanswered(&self, reply: &Reply, cx: &mut Context<'_>) -> Next {
+        let is_retried = reply.status().is_server_error() && cx.profile.has_tireless_clients();
+        let Some((wait, limit)) = self.limit(cx).filter(|_| is_retried) else {
+            return Next::Deliver;
+        };
+        cx.engine.touch(wait.step, cx.now);
+        if cx.now < limit.deadline + OVERDUE {
+            return Next::Deliver;
+        }
+        self.cut(wait, limit, Some(&Fault::status(reply.status())), cx)
+    }
+
     fn cut(&self, wait: Wait, limit: Limit, fault: Option<&Fault>, cx: &mut Context<'_>) -> Next {
         let expiry = cx.engine.cut(wait.step, limit, cx.now);
         let failure = Failure::cut(&expiry, cx.request, fault);
@@ -155,7 +168,7 @@ impl<P: Probe> Exchange for Poll<P> {
 
     fn reply(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
         if !is_answer(reply, cx) {
-            return Next::Deliver;
+            return self.unanswered(reply, cx);
         }
         match self.judge(reply, cx) {
             Some((wait, Verdict::Cut(limit))) => self.cut(wait, limit, None, cx),

@@ -87,12 +87,14 @@ impl Sending {
             };
             self.blame(url, &fault);
             let mut patience = self.budgets(|budgets| budgets.outage);
-            if self.traffic == Traffic::Read {
-                patience = patience.min(self.upstream.profile.read_patience);
+            if matches!(self.traffic, Traffic::Read | Traffic::Mutation) {
+                patience = patience.min(self.upstream.profile.patience);
             }
             let left = patience.saturating_sub(now() - *failing_since.get_or_insert_with(now));
             if !self.may_retry(&fault, answer.as_ref(), retries, left) {
-                return answer.filter(|_| self.traffic != Traffic::Poll).ok_or(fault);
+                let is_clients =
+                    self.traffic != Traffic::Poll || self.upstream.profile.has_tireless_clients();
+                return answer.filter(|_| is_clients).ok_or(fault);
             }
             drop(answer);
             self.upstream.proxy.telemetry.retry(&self.upstream.name);
@@ -123,10 +125,9 @@ impl Sending {
                 None => retries < QUICK_RETRIES || !left.is_zero(),
             },
             Traffic::Poll => !left.is_zero(),
-            Traffic::FurtherStep | Traffic::LongPoll => {
+            Traffic::Mutation | Traffic::FurtherStep | Traffic::LongPoll => {
                 !left.is_zero() && self.transit.lock().sent.is_none()
             }
-            Traffic::Mutation => false,
         };
         allowed && fault.kind.is_transient() && self.body.is_some()
     }

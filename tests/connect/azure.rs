@@ -45,10 +45,10 @@ async fn wait(client: &Client, target: &str) -> Reply {
 }
 
 #[track_caller]
-fn message(reply: &Reply) -> String {
+fn message(reply: &Reply, status: u16) -> String {
     assert_eq!(
         (reply.status, reply.header("Content-Type")),
-        (400, "application/json; charset=utf-8")
+        (status, "application/json; charset=utf-8")
     );
     assert_eq!(reply.json()["error"]["code"], "OperationBudgetExceeded");
     reply.json()["error"]["message"].as_str().unwrap().to_owned()
@@ -68,7 +68,7 @@ async fn a_create_is_cut_at_its_task_and_a_delete_at_its_resource() {
         })
         .await;
         assert_says(
-            &message(&cut),
+            &message(&cut, 400),
             &[&format!("{step} of resourceGroups/rg exceeded its 2s budget")],
         );
         assert_took(elapsed, secs(2));
@@ -85,14 +85,14 @@ async fn a_task_keeps_its_deadline_across_a_restart() {
     tokio::time::sleep(secs(2)).await;
     proxy.start_again().await;
     let first = azurerm(&proxy, &server).get(TASK).await;
-    assert_says(&message(&first), &["create of resourceGroups/rg exceeded its 2s budget"]);
+    assert_says(&message(&first, 400), &["create of resourceGroups/rg exceeded its 2s budget"]);
 }
 
 #[tokio::test]
 async fn a_pause_of_307s_fails_a_300s_read_at_once_if_the_user_set_that() {
     let (server, _certificate, proxy) = start("default: 1h, read: 300s").await;
     let (reply, elapsed) = timed(azurerm(&proxy, &server).get(ZONE)).await;
-    assert_says(&message(&reply), &["budgets.read", "a pause of 307s, with 300s left"]);
+    assert_says(&message(&reply, 501), &["budgets.read", "a pause of 307s, with 300s left"]);
     assert_took(elapsed, secs(0));
     assert_eq!(server.seen().len(), 1);
 

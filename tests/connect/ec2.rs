@@ -101,6 +101,18 @@ async fn a_throttled_poll_is_the_clients_to_repeat() {
 }
 
 #[tokio::test]
+async fn a_poll_that_meets_a_longer_outage_gets_the_5xx_that_its_client_will_retry() {
+    let failing = |request: &Request| match request.param("Action")?.as_str() {
+        "DescribeInstances" => Some((502, Vec::new(), String::new())),
+        _ => ec2(request),
+    };
+    let (server, _proxy, client) = start_with("default: 1m, outage: 1s", failing).await;
+    client.post("/", "Action=StopInstances&InstanceId.1=i-0abc").await;
+    let reply = client.post("/", "Action=DescribeInstances&InstanceId.1=i-0abc").await;
+    assert!(reply.status == 502 && server.seen().len() > 2, "{reply:?}");
+}
+
+#[tokio::test]
 async fn a_read_rides_out_more_broken_connections_than_the_quick_retries_would() {
     static TRIES: AtomicUsize = AtomicUsize::new(0);
     let flaky = |request: &Request| ec2(request).filter(|_| TRIES.fetch_add(1, Relaxed) >= 4);

@@ -63,6 +63,16 @@ async fn terraform_fails_on_an_instance_that_does_not_stop_and_then_offers_the_c
     assert_omits(&project.proxy.log(), &["AKIDEXAMPLE", "Signature", SECRET_KEY]);
 }
 
+#[tokio::test]
+async fn terraform_stops_retrying_a_launch_that_finds_no_capacity() {
+    let project = Project::start("default: 2s").await;
+    fs::write(project.dir.path().join("full"), "").unwrap();
+    let output = project.terraform("apply -auto-approve", "t2.medium").await.unwrap_err();
+    assert_says(&output, &["exceeded its 2s budget", "Capacity; nothing was launched"]);
+    let launches = project.calls().into_iter().filter(|call| call.action == "RunInstances");
+    assert!(launches.count() > 1);
+}
+
 /// What moto saw.
 #[derive(Debug, Deserialize)]
 struct Call {

@@ -131,12 +131,19 @@ async fn a_plain_read_gets_two_retries_and_then_proxmoxs_own_reply() {
 }
 
 #[tokio::test]
-async fn a_plain_read_outlasts_an_outage_that_its_client_would_have() {
-    let rig = Rig::start("default: 1m").await;
-    let (client, outage) = (rig.client(), rig.pve.outage(secs(1)));
-    let ((), reply) = tokio::join!(biased; outage, client.get(VERSION));
-    assert_eq!(reply.status, 200, "{reply:?}");
-    assert!(rig.proxy.metric("deadlined_retries_total", &[]).await > 2.0);
+async fn a_plain_read_and_an_unsent_mutation_outlast_an_outage_that_their_client_would_have() {
+    for (method, path) in [("GET", VERSION.to_owned()), ("POST", vm("/status/shutdown"))] {
+        let rig = Rig::start("default: 1m").await;
+        rig.pve.close_port();
+        tokio::task::yield_now().await;
+        let retries = async || rig.proxy.metric("deadlined_retries_total", &[]).await;
+        let client = rig.client();
+        let (reply, ()) = tokio::join!(client.send(method, &path, ""), async {
+            eventually("a third retry", async || retries().await > 2.0).await;
+            rig.pve.open_port();
+        });
+        assert_eq!((reply.status, rig.pve.requests().len()), (200, 1), "{reply:?}");
+    }
 }
 
 #[tokio::test]

@@ -1,13 +1,16 @@
 //! Mutations, whose replies say whether there is anything to wait for, and where.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{Method, StatusCode};
+use parking_lot::Mutex;
 
 use super::address::{self, Path};
 use super::status::{Meaning, Report, Word};
 use super::{Azure, throttle};
 use crate::dialect::actions::actions;
+use crate::dialect::lapsing::Lapsing;
 use crate::dialect::mutation::{Change, Mutation, Tracked};
 use crate::dialect::{Context, Exchange, Failure, Next, Reply};
 use crate::engine::{Action, Begun, Effect, Follow, Intent, Resource, Started, Work};
@@ -22,6 +25,14 @@ actions! {
     RESTART = "restart",
     OTHER = "other",
 }
+
+/// How long after a stop a `PATCH` may be what the VM was stopped for.
+const STOPPED_FOR: Duration = Duration::from_secs(15 * 60);
+
+/// The callers that have stopped a VM. azurerm does that to change a disk, which is another
+/// resource, and never starts the VM again if that change is refused.
+#[derive(Default)]
+pub struct Stops(Mutex<Lapsing<()>>);
 
 struct Write {
     azure: Arc<Azure>,
@@ -46,19 +57,34 @@ pub fn exchange(azure: Arc<Azure>, cx: &Context<'_>) -> Box<dyn Exchange> {
             (_, Some("restart")) => RESTART,
             _ => OTHER,
         };
-    Tracked::boxed(Write { azure, path, throttled: None }, Some(intent(action, resource)), cx)
+    let mut intent = intent(action, resource);
+    if cx.request.head.method == Method::PATCH && azure.stops.is_recent(cx) {
+        intent.work = Work::CleanUp;
+    }
+    Tracked::boxed(Write { azure, path, throttled: None }, Some(intent), cx)
 }
 
 fn intent(action: Action, resource: Resource) -> Intent {
     let (effect, work) = match action {
         CREATE => (Effect::Create, Work::Awaited),
-        UPDATE => (Effect::Configure, Work::Awaited),
+        // azurerm makes many a child resource by writing its parent again.
+        UPDATE => (Effect::Rewrite, Work::Awaited),
         DELETE => (Effect::Delete, Work::CleanUp),
         STOP | DEALLOCATE => (Effect::PowerOff, Work::CleanUp),
         // Never refused: a POST may be the `listKeys` with which Terraform saves its state.
         _ => (Effect::Modify, Work::Immediate),
     };
     Intent { resource, action, effect, work }
+}
+
+impl Stops {
+    fn note(&self, cx: &Context<'_>) {
+        self.0.lock().insert(cx.visit.scope().caller(), (), cx.now + STOPPED_FOR, cx.now);
+    }
+
+    fn is_recent(&self, cx: &Context<'_>) -> bool {
+        self.0.lock().get(cx.visit.scope().caller(), cx.now).is_some()
+    }
 }
 
 impl Write {
@@ -81,7 +107,8 @@ impl Change for Write {
         let (method, status) = (&cx.request.head.method, reply.status());
         if status == StatusCode::TOO_MANY_REQUESTS {
             // Nothing has begun. What is never refused is not given up on either.
-            if !begun.further && method != Method::POST {
+            let restores = method == Method::PATCH && self.azure.stops.is_recent(cx);
+            if !begun.further && method != Method::POST && !restores {
                 self.throttled = throttle::of_mutation(begun.step, reply, cx);
             }
             return;
@@ -93,6 +120,9 @@ impl Change for Write {
                 return;
             }
             self.settle_kind(begun, reply, &report, cx);
+        }
+        if status.is_success() && cx.engine.intent(begun.step).effect == Effect::PowerOff {
+            self.azure.stops.note(cx);
         }
         let tasks = address::tasks(reply, &self.path.name());
         // azurerm ignores a delete's task, and reads the resource until it is gone.

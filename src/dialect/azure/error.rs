@@ -18,9 +18,14 @@ pub const PHRASES: &[&str] = &[
     "connection reset",
 ];
 
-/// Clients retry 408, 424, 429 and 5xx. A 404 is "gone" to one poller and "not yet" to another, and
+/// Clients retry 408, 424, 429 and every 5xx but 501. A 404 is "gone" to one poller and "not yet" to another, and
 /// a 200 that says `Failed` is "still there" to the third.
 pub fn reply(cause: Cause, message: &str) -> Response<Bytes> {
     let body = serde_json::json!({ "error": { "code": cause.code(), "message": message } });
-    response(StatusCode::BAD_REQUEST, "application/json; charset=utf-8", body.to_string())
+    let status = match cause {
+        Cause::Cut | Cause::CutAgain | Cause::Refused => StatusCode::BAD_REQUEST,
+        // On a 400, some resources drop out of state in a refresh, and some send a mutation again.
+        _ => StatusCode::NOT_IMPLEMENTED,
+    };
+    response(status, "application/json; charset=utf-8", body.to_string())
 }

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, RETRY_AFTER};
 use http::{Response, StatusCode};
 
+use self::change::Stops;
 use self::waits::Aliases;
 use super::clients::{Flag, Takes};
 use super::{
@@ -35,7 +36,7 @@ pub static PROFILE: Profile = Profile {
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: false,
-    read_patience: Duration::MAX,
+    patience: Duration::MAX,
     api_root: "",
     // Azure's own SDKs poll every 30 s, and some services ask for 60 s.
     silence: Duration::from_secs(90),
@@ -49,6 +50,7 @@ pub static PROFILE: Profile = Profile {
 #[derive(Default)]
 struct Azure {
     aliases: Aliases,
+    stops: Stops,
 }
 
 impl Dialect for Azure {

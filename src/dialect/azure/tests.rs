@@ -163,6 +163,49 @@ fn a_create_that_is_tried_again_is_still_a_create() {
 }
 
 #[test]
+fn each_write_of_a_resource_that_has_just_been_created_has_a_whole_budget() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
+    for answer in [201, 200, 200] {
+        bench.call(send("PUT", VM), &begun(answer));
+        assert_eq!(wait(&mut bench, 40, TASK, &status("InProgress")), None);
+        assert_eq!(wait(&mut bench, 10, TASK, &status("Succeeded")), None);
+    }
+}
+
+#[test]
+fn a_spent_run_lets_a_disk_be_changed_that_a_vm_was_stopped_for() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1h }");
+    bench.engine.begin_run(Duration::from_secs(1), "--total", bench.now);
+    bench.sleep(1);
+    let disk = VM.replace("virtualMachines", "disks");
+    assert!(bench.call(send("PATCH", &disk), &begun(202)).unwrap().contains("was not sent"));
+    bench.call(send("POST", &format!("{VM}/deallocate")), &reply(200, ""));
+    assert!(bench.call(send("PUT", &disk), &begun(202)).unwrap().contains("was not sent"));
+    assert_eq!(bench.call(send("PATCH", &disk), &throttled(307)), None);
+    assert_eq!(bench.call(send("PATCH", &disk), &begun(202)), None);
+    assert_eq!(wait(&mut bench, 600, TASK, &status("InProgress")).unwrap().0, 120);
+}
+
+#[test]
+fn a_5xx_is_the_clients_to_retry_until_its_wait_is_long_overdue() {
+    let (mut bench, poll) = (after("PUT", &begun(201), "{ default: 2m }"), send("GET", TASK));
+    bench.call(poll.clone(), &status("InProgress"));
+    bench.sleep(149);
+    assert_eq!(bench.call(poll.clone(), &reply(504, "")), None);
+    bench.sleep(1);
+    assert!(bench.call(poll, &reply(504, "")).unwrap().contains("status 504"));
+}
+
+#[test]
+fn only_a_cut_or_a_refusal_is_a_400() {
+    let status = |cause| error::reply(cause, "").status().as_u16();
+    assert_eq!([Cause::Cut, Cause::CutAgain, Cause::Refused].map(status), [400; 3]);
+    let others =
+        [Cause::Silence, Cause::Upstream(FaultKind::Tls), Cause::Overloaded, Cause::Invalid];
+    assert_eq!(others.map(status), [501; 4]);
+}
+
+#[test]
 fn deallocate_update_and_start_share_one_clock() {
     let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
     for (method, path) in [("POST", &*format!("{VM}/deallocate")), ("PUT", VM)] {

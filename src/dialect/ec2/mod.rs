@@ -1,5 +1,6 @@
 //! Amazon EC2: changes to instances, and the reads that wait for their state.
 
+mod capacity;
 mod change;
 mod error;
 mod instances;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderName, Response, StatusCode};
 
+use self::capacity::Shortages;
 use self::query::{Query, Route};
 use super::mutation::Mutation;
 use super::{
@@ -28,13 +30,13 @@ use crate::engine::Program;
 
 pub static PROFILE: Profile = Profile {
     kind: "ec2",
-    build: || Arc::new(Ec2),
+    build: || Arc::new(Ec2::default()),
     flag: Some(region::FLAG),
     actions: change::ACTIONS,
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: false,
-    read_patience: Duration::MAX,
+    patience: Duration::MAX,
     api_root: "",
     silence: Duration::from_secs(25),
     idle_for_reads: Duration::from_secs(15),
@@ -48,7 +50,10 @@ pub static PROFILE: Profile = Profile {
 const AFTER_SIGNATURE: &[&str] =
     &["InvalidInstance", "InvalidParameter", "Incorrect", "Insufficient", "RequestLimitExceeded"];
 
-struct Ec2;
+#[derive(Default)]
+struct Ec2 {
+    shortages: Shortages,
+}
 
 impl Dialect for Ec2 {
     fn credentials<'r>(&self, request: &'r Request) -> Option<Credentials<'r>> {
@@ -71,7 +76,7 @@ impl Dialect for Ec2 {
     fn exchange(self: Arc<Self>, cx: &mut Context<'_>) -> Box<dyn Exchange> {
         let query = Query::of(cx.request);
         match query.route() {
-            Route::Change(verb) => change::exchange(verb, &query, cx),
+            Route::Change(verb) => change::exchange(self, verb, &query, cx),
             Route::State(instances) => waits::state(instances, &query, cx),
             Route::Read => waits::read(&query, cx),
             Route::Command => Box::new(Mutation::untracked(cx)),

@@ -215,6 +215,33 @@ fn throttling_reaches_the_client_until_the_budget_is_spent() {
 }
 
 #[test]
+fn a_wait_outlasts_a_spell_of_errors_that_the_client_retries() {
+    let mut bench = after("StopInstances", "{ default: 1m }");
+    assert_eq!(wait(&mut bench, 50, || error(500, "InternalError")), None);
+    assert_eq!(wait(&mut bench, 60, || state("stopping")).unwrap().0, 10);
+}
+
+#[test]
+fn the_tries_of_a_launch_that_finds_no_capacity_share_one_budget() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1h, create: 2m }");
+    let mut attempt = |pause, call: &str, answer: &Reply| {
+        let mut request = launch("t");
+        request.head.headers.insert("amz-sdk-invocation-id", call.parse().unwrap());
+        bench.sleep(pause);
+        bench.call(request, answer)
+    };
+    let short = error(500, "InsufficientInstanceCapacity");
+    for (pause, call) in [(0, "a"), (0, "b"), (119, "a"), (1, "c")] {
+        assert_eq!(attempt(pause, call, &short), None);
+    }
+    assert_eq!(attempt(0, "b", &state("pending")), None);
+    let message = attempt(0, "a", &short).unwrap();
+    for phrase in ["exceeded its 2m budget (budgets.create", "Capacity; nothing was launched"] {
+        assert!(message.contains(phrase), "{message}");
+    }
+}
+
+#[test]
 fn the_action_decides_what_may_be_sent_again_and_not_the_method() {
     for (method, target, form, traffic) in [
         ("GET", "/?Action=StopInstances&InstanceId.1=i-a", "", Traffic::Mutation),
@@ -264,7 +291,8 @@ fn observing_cuts_nothing() {
 
 #[test]
 fn the_host_and_the_listed_headers_are_signed() {
-    let is_signed = |name: &str| Ec2.is_signed(&call("DescribeTags"), &name.parse().unwrap());
+    let is_signed =
+        |name: &str| Ec2::default().is_signed(&call("DescribeTags"), &name.parse().unwrap());
     assert_eq!(["host", "x-amz-date", "accept-encoding"].map(is_signed), [true, true, false]);
 }
 
@@ -293,7 +321,7 @@ proptest! {
             prop_assert!(message.starts_with("deadlined: ") && message.bytes().all(|b| matches!(b, b' '..=b'~')));
             prop_assert_eq!(MISREAD.iter().find(|phrase| message.contains(*phrase)), None);
 
-            let response = Ec2.error(&request, Cause::Cut, &message);
+            let response = Ec2::default().error(&request, Cause::Cut, &message);
             let body = std::str::from_utf8(response.body()).unwrap();
             let text = body.split_once("<Message>").unwrap().1.split_once('<').unwrap().0;
             prop_assert_eq!(quick_xml::escape::unescape(text).unwrap(), &*message);

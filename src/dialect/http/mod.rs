@@ -22,7 +22,7 @@ pub static PROFILE: Profile = Profile {
     switches: &[],
     protocol: Protocol::Http1,
     fails_over: false,
-    read_patience: Duration::ZERO,
+    patience: Duration::ZERO,
     api_root: "",
     silence: Duration::from_secs(25),
     // Five seconds is the shortest keep-alive among common servers.

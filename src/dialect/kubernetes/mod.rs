@@ -67,7 +67,7 @@ pub static PROFILE: Profile = Profile {
     switches: std::slice::from_ref(&HOLD_ROLLOUT_STATUS),
     protocol: Protocol::Http2,
     fails_over: true,
-    read_patience: Duration::ZERO,
+    patience: Duration::ZERO,
     api_root: "",
     silence: Duration::from_secs(25),
     // The apiserver closes a connection after 90 s of idleness, and a load balancer sooner.

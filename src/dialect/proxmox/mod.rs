@@ -42,7 +42,7 @@ pub static PROFILE: Profile = Profile {
     protocol: Protocol::Http1,
     fails_over: true,
     // Telmate tries for 3 s, and then drops a pool from state. proxmoxer waits 5 s for the error.
-    read_patience: Duration::from_secs(4),
+    patience: Duration::from_secs(4),
     api_root: "/api2/json",
     silence: Duration::from_secs(25),
     // pveproxy closes a connection after 5 s of idleness.

@@ -59,7 +59,7 @@ pub static PROFILE: Profile = Profile {
     actions: actions::ACTIONS,
     switches: &[HEAL],
     protocol: Protocol::Http1,
-    read_patience: Duration::ZERO,
+    patience: Duration::ZERO,
     api_root: "/sdk",
     // Ansible backs off to 64 s between polls.
     silence: Duration::from_secs(90),

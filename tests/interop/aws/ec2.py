@@ -1,7 +1,8 @@
 """moto's EC2 over TLS, with a check of each request's signature.
 
 It prints its port, and then appends a line of JSON to `calls.jsonl` for each call. For as long as a
-file named `hold` exists, a stopped instance is shown as `stopping`.
+file named `hold` exists, a stopped instance is shown as `stopping`, and for as long as one named
+`full` does, a launch finds no capacity.
 """
 
 import json
@@ -23,6 +24,10 @@ from werkzeug.test import Client
 
 CREDENTIALS = Credentials(os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"])
 STOPPED = re.compile(rb"<code>80</code>\s*<name>stopped</name>")
+NO_CAPACITY = (
+    "<Response><Errors><Error><Code>InsufficientInstanceCapacity</Code><Message>none</Message>"
+    "</Error></Errors><RequestID>1</RequestID></Response>"
+)
 moto = create_backend_app("ec2")
 
 
@@ -50,6 +55,8 @@ def serve(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[b
     }
     with Path("calls.jsonl").open("a") as log:
         log.write(json.dumps(call) + "\n")
+    if call["action"] == "RunInstances" and Path("full").exists():
+        return Response(NO_CAPACITY, 500, content_type="text/xml")(environ, start_response)
     answer = Client(moto).post("/", headers=list(request.headers), data=request.get_data())
     body = answer.get_data()
     if Path("hold").exists():

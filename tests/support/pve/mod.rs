@@ -142,6 +142,10 @@ impl Pve {
     pub async fn outage(&self, length: Duration) {
         self.close_port();
         tokio::time::sleep(length).await;
+        self.open_port();
+    }
+
+    pub fn open_port(&self) {
         *self.server.lock() = listen(self.address, &self.certificate, &self.state);
     }
 
