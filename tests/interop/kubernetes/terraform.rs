@@ -85,7 +85,8 @@ async fn stuck_destroys(program: &'static str) {
 /// The provider polls at 6.3 s and next at 12.7 s, so it ends the wait before the proxy can.
 #[tokio::test]
 async fn a_plan_works_after_the_providers_own_timeout_has_ended_the_wait() {
-    let project = Project::init("terraform", "default: 11s", &["impatient"]).await;
+    let project =
+        Project::init("terraform", "default: 11s", &["claim", "impatient_override"]).await;
     assert_omits(&project.run(APPLY).await.unwrap_err(), &["deadlined"]);
     assert_says(&project.run("plan").await.unwrap(), &[&format!("{DATA}: Refreshing state")]);
 }

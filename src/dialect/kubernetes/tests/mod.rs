@@ -1,3 +1,8 @@
+//! The dialect on passed-in time, with the test in the part of the apiserver.
+
+mod helm;
+mod late;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -304,120 +309,6 @@ fn a_restart_is_over_only_when_a_new_instance_runs() {
 }
 
 #[test]
-fn a_helm_watch_is_cut_only_when_every_release_in_its_namespace_is_spent() {
-    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
-    let watching = get(HELM, &format!("{DEPLOYMENTS}?watch=true"));
-    record(&mut bench, "POST", "a.v1", "pending-install");
-    bench.call(
-        from(HELM, "PATCH", &format!("{DEPLOYMENTS}/web"), &json!({})),
-        &answer(201, &deployment(0)),
-    );
-    let mut open = watch(&mut bench, watching.clone());
-    bench.sleep(40);
-    record(&mut bench, "PUT", "a.v1", "pending-install");
-    assert_eq!(seconds_left(&mut bench, &mut open), Some(20));
-    record(&mut bench, "POST", "b.v1", "pending-install");
-    assert_eq!(seconds_left(&mut bench, &mut open), Some(60));
-    record(&mut bench, "PUT", "b.v1", "deployed");
-    assert_eq!(seconds_left(&mut bench, &mut open), Some(20));
-
-    let cut = bench.wake(&mut open);
-    let message = bench.close(open, cut).unwrap();
-    assert!(
-        message.contains("install of release prod/a")
-            && message.contains("Deployment prod/web (0 of 2")
-    );
-    assert!(bench.call(watching.clone(), &answer(200, &Value::Null)).is_some());
-
-    assert_eq!(record(&mut bench, "PUT", "a.v1", "failed"), None);
-    record(&mut bench, "POST", "a.v2", "pending-rollback");
-    let mut open = watch(&mut bench, watching);
-    assert_eq!(seconds_left(&mut bench, &mut open), Some(60));
-}
-
-/// A release that is under way with one Deployment, and Helm's legacy poll of that.
-fn legacy_install(budgets: &str) -> (Bench, Request) {
-    let (mut bench, web) = (Bench::new(&PROFILE, budgets), format!("{DEPLOYMENTS}/web"));
-    record(&mut bench, "POST", "a.v1", "pending-install");
-    bench.call(from(HELM, "PATCH", &web, &json!({})), &answer(201, &deployment(0)));
-    (bench, get(HELM, &web))
-}
-
-#[test]
-fn a_legacy_wait_is_given_a_failure_and_is_cut_if_it_polls_past_that() {
-    let mut stalled = deployment(0);
-    stalled["status"]["conditions"] =
-        json!([{ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" }]);
-    let (mut bench, poll) = legacy_install("{ default: 15s }");
-    assert_eq!(bench.call(poll.clone(), &answer(200, &deployment(0))), None);
-    bench.sleep(20);
-    let (after, message) = poll_until_cut(&mut bench, &poll, &stalled).unwrap();
-    assert!(after == 10 && message.contains("ProgressDeadlineExceeded"), "{after}: {message}");
-}
-
-#[test]
-fn a_release_outlasts_a_poll_that_rides_out_an_outage() {
-    let (mut bench, poll) = legacy_install("{ default: 1m }");
-    let (mut open, _) = bench.open(poll.clone());
-    bench.sleep(40);
-    let next = bench.answer(&mut open, &answer(200, &deployment(0)));
-    assert_eq!(bench.close(open, next), None);
-    assert_eq!(poll_until_cut(&mut bench, &poll, &deployment(0)).unwrap().0, 20);
-}
-
-#[test]
-fn a_helm_command_with_no_release_does_not_take_anothers_deadline() {
-    let (mut bench, _) = legacy_install("{ default: 10s }");
-    let is_wait = |bench: &mut Bench, collection: &str| {
-        let (mut open, _) = bench.open(get(HELM, &format!("{collection}?watch=true")));
-        matches!(bench.answer(&mut open, &answer(200, &Value::Null)), Next::Follow)
-    };
-    let pods = "/api/v1/namespaces/prod/pods";
-    assert!(!is_wait(&mut bench, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"));
-    record(&mut bench, "PUT", "a.v0", "deployed");
-    assert!(is_wait(&mut bench, pods));
-    // `helm test b`
-    record(&mut bench, "PUT", "b.v1", "deployed");
-    assert_eq!([pods, DEPLOYMENTS].map(|it| is_wait(&mut bench, it)), [false, true]);
-}
-
-#[test]
-fn hooks_run_on_their_releases_clock() {
-    let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
-    let jobs = "/apis/batch/v1/namespaces/prod/jobs";
-    record(&mut bench, "POST", "a.v1", "pending-install");
-    for (hook, left) in [("first", 60), ("second", 40)] {
-        let job = json!({ "kind": "Job", "metadata": { "name": hook } });
-        bench.call(from(HELM, "POST", jobs, &job), &answer(201, &job));
-        let target = format!("{jobs}?watch=true&fieldSelector=metadata.name={hook}");
-        let mut open = watch(&mut bench, get(HELM, &target));
-        assert_eq!(seconds_left(&mut bench, &mut open), Some(left));
-        bench.sleep(20);
-        bench.tell(&mut open, |watch, cx| watch.hung_up(cx));
-        bench.close(open, Next::Deliver);
-        record(&mut bench, "PUT", "a.v1", "pending-install");
-    }
-    let mut open = watch(&mut bench, get(HELM, &format!("{DEPLOYMENTS}?watch=true")));
-    assert_eq!(seconds_left(&mut bench, &mut open), Some(20));
-}
-
-#[test]
-fn an_uninstall_that_is_run_again_gets_a_whole_budget() {
-    for (run_again, left) in [(false, 40), (true, 60)] {
-        let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
-        record(&mut bench, "PUT", "a.v1", "uninstalling");
-        bench.sleep(20);
-        if run_again {
-            let history = format!("{SECRETS}?labelSelector=name%3Da%2Cowner%3Dhelm");
-            bench.call(get(HELM, &history), &answer(200, &json!({})));
-        }
-        record(&mut bench, "PUT", "a.v1", "uninstalling");
-        let mut open = watch(&mut bench, get(HELM, &format!("{DEPLOYMENTS}?watch=true")));
-        assert_eq!(seconds_left(&mut bench, &mut open), Some(left));
-    }
-}
-
-#[test]
 fn a_held_get_whose_caller_loses_its_rights_gets_the_object_and_not_the_refusal() {
     let mut bench = Bench::new(&PROFILE, "{ default: 1m }");
     let headers = [
@@ -469,119 +360,6 @@ fn a_named_operations_long_step_keeps_its_budget_across_a_restart() {
     bench.restart(90);
     let poll = get(TERRAFORM, &format!("{DEPLOYMENTS}/web"));
     assert_eq!(poll_until_cut(&mut bench, &poll, &deployment(0)).unwrap().0, 210);
-}
-
-#[test]
-fn a_late_watch_is_cut_once_its_first_events_have_shown_the_change_unfinished() {
-    for (ready, left) in [(1, Some(1)), (2, None)] {
-        let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
-        bench.call(
-            from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)),
-            &answer(201, &deployment(0)),
-        );
-        bench.sleep(11);
-        let target = format!("{DEPLOYMENTS}?watch=1&fieldSelector=metadata.name=web");
-        let mut open = watch(&mut bench, get(TERRAFORM, &target));
-        assert_eq!(seconds_left(&mut bench, &mut open), Some(3));
-        let event = format!("{}\n", json!({ "type": "ADDED", "object": deployment(ready) }));
-        bench.tell(&mut open, |watch, cx| watch.chunk(event.into(), cx));
-        assert_eq!(seconds_left(&mut bench, &mut open), left);
-    }
-}
-
-/// A Deployment whose 10 s are spent, and a watch of it.
-fn overdue_rollout() -> (Bench, Request) {
-    let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
-    bench.call(from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)), &answer(201, &deployment(0)));
-    bench.sleep(10);
-    (bench, get(TERRAFORM, &format!("{DEPLOYMENTS}?watch=1&fieldSelector=metadata.name=web")))
-}
-
-/// A watch that is sent `events` and ends after `millis`. Returns the error, if it is cut first.
-fn brief_watch(bench: &mut Bench, request: &Request, events: &str, millis: u64) -> Option<String> {
-    let (mut open, ends) =
-        (watch(bench, request.clone()), bench.now + Duration::from_millis(millis));
-    bench.tell(&mut open, |watch, cx| watch.chunk(events.to_owned().into(), cx));
-    if bench.tell(&mut open, |watch, cx| watch.wake_at(cx)).is_some_and(|due| due < ends) {
-        let cut = bench.wake(&mut open);
-        return bench.close(open, cut);
-    }
-    bench.now = ends;
-    bench.tell(&mut open, |watch, cx| watch.stream_closed(cx));
-    bench.close(open, Next::Deliver)
-}
-
-fn added(ready: u32) -> String {
-    format!("{}\n", json!({ "type": "ADDED", "object": deployment(ready) }))
-}
-
-#[test]
-fn late_watches_share_one_grace() {
-    for (events, millis, cut_after) in [("", 2000, 3.0), ("", 1000, 3.5), (&*added(1), 1000, 3.5)] {
-        let (mut bench, request) = overdue_rollout();
-        let deadline = bench.now;
-        let message = (0..10).find_map(|_| brief_watch(&mut bench, &request, events, millis));
-        assert!(message.unwrap().contains("create of Deployment prod/web exceeded its 10s"));
-        assert_eq!((bench.now - deadline).as_secs_f64(), cut_after);
-    }
-}
-
-#[test]
-fn a_named_operations_late_watches_share_one_grace_whatever_their_version() {
-    let (mut bench, _) = overdue_rollout();
-    bench.labels.operation = OperationId::parse(b"deploy");
-    let cut = (0..20).find(|version| {
-        let request = get(TERRAFORM, &format!("{DEPLOYMENTS}?watch=1&resourceVersion={version}"));
-        brief_watch(&mut bench, &request, "", 1000).is_some()
-    });
-    assert_eq!(cut, Some(13));
-}
-
-#[test]
-fn a_late_watch_whose_grace_is_used_up_still_learns_that_the_change_is_done() {
-    let (mut bench, request) = overdue_rollout();
-    for events in ["", "", "", &added(2)] {
-        assert_eq!(brief_watch(&mut bench, &request, events, 1000), None);
-    }
-}
-
-#[test]
-fn watches_that_end_at_once_use_up_no_grace() {
-    let (mut bench, request) = overdue_rollout();
-    assert_eq!((0..100).find_map(|_| brief_watch(&mut bench, &request, "", 100)), None);
-    let mut open = watch(&mut bench, request);
-    assert_eq!(seconds_left(&mut bench, &mut open), Some(3));
-}
-
-#[test]
-fn a_further_step_has_a_grace_of_its_own() {
-    let (mut bench, request) = overdue_rollout();
-    assert_eq!(brief_watch(&mut bench, &request, "", 2000), None);
-    let update = from(TERRAFORM, "PATCH", &format!("{DEPLOYMENTS}/web"), &json!({}));
-    bench.call(update, &answer(200, &deployment(0)));
-    assert_eq!(brief_watch(&mut bench, &request, "", 2000), None);
-}
-
-#[test]
-fn a_watch_that_is_answered_at_its_deadline_is_not_cut_before_its_first_event() {
-    let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
-    bench.call(from(TERRAFORM, "POST", DEPLOYMENTS, &deployment(0)), &answer(201, &deployment(0)));
-    let target = format!("{DEPLOYMENTS}?watch=1&fieldSelector=metadata.name=web");
-    let (mut open, _) = bench.open(get(TERRAFORM, &target));
-    bench.sleep(10);
-    assert!(matches!(bench.answer(&mut open, &answer(200, &Value::Null)), Next::Follow));
-    assert_eq!(seconds_left(&mut bench, &mut open), Some(1));
-}
-
-#[test]
-fn a_release_whose_helm_was_killed_cuts_nobody() {
-    let mut bench = Bench::new(&PROFILE, "{ default: 10s }");
-    record(&mut bench, "POST", "a.v1", "pending-install");
-    bench.sleep(30);
-    assert_eq!(
-        bench.call(get(HELM, &format!("{DEPLOYMENTS}?watch=true")), &answer(200, &Value::Null)),
-        None
-    );
 }
 
 #[test]
@@ -640,7 +418,7 @@ fn a_renewed_jwt_is_the_same_identity() {
 
 #[test]
 fn every_action_is_in_the_docs() {
-    let docs = include_str!("../../../docs/kubernetes.md");
+    let docs = include_str!("../../../../docs/kubernetes.md");
     for action in PROFILE.actions {
         assert!(docs.contains(&format!("`{action}`")), "{action}");
     }
