@@ -63,8 +63,12 @@ impl Arrival {
         Ok(with_carried_id(upstream, &self.request, labels)?)
     }
 
-    pub fn into_call(self, upstream: &Arc<Upstream>, whose: (Labels, ConnectionId)) -> Box<Call> {
-        let (Self { request, body, transit }, dialect) = (self, upstream.dialect.clone());
+    pub fn into_call(
+        self: Box<Self>,
+        upstream: &Arc<Upstream>,
+        whose: (Labels, ConnectionId),
+    ) -> Box<Call> {
+        let (Self { request, body, transit }, dialect) = (*self, upstream.dialect.clone());
         Call::new(upstream.clone(), (Arc::new(request), body), transit, whose, |cx| {
             dialect.exchange(cx)
         })

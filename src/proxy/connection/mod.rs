@@ -122,7 +122,7 @@ impl Connection {
         request: Request<Body>,
         parked: impl FnOnce(),
     ) -> impl Future<Output = Result<Response<Incoming>, SendError>> {
-        let started = self.start(request).map(Box::pin);
+        let started = self.start(request);
         async move {
             let mut reply = started?;
             let early = poll_fn(|cx| match self.poll_reply(reply.as_mut(), cx) {
@@ -192,14 +192,15 @@ impl Connection {
         .await
     }
 
+    /// Boxed, or each future that passes the reply along would keep room for a copy.
     fn start(
         &mut self,
         request: Request<Body>,
-    ) -> Result<impl Future<Output = Replied> + use<>, SendError> {
+    ) -> Result<Pin<Box<impl Future<Output = Replied> + use<>>>, SendError> {
         self.position.lock().request = Progress::Unwritten;
         self.uploading = request.body().is_streaming();
         match &mut self.state {
-            State::Active(active) => Ok(active.sender.try_send_request(request)),
+            State::Active(active) => Ok(Box::pin(active.sender.try_send_request(request))),
             _ => Err(SendError::Unsent(request.into_body().into(), None)),
         }
     }
