@@ -137,14 +137,14 @@ impl<P: Probe> Poll<P> {
         self.wait.map(|wait| (wait, cx.engine.observe(wait, &sighting, cx.now)))
     }
 
-    /// A client that retries a 5xx without end gets it, until its wait is long overdue.
+    /// A client that retries a 5xx without end gets it, until it has polled past one and is long overdue.
     fn unanswered(&self, reply: &Reply, cx: &mut Context<'_>) -> Next {
         let is_retried = reply.status().is_server_error() && cx.profile.has_tireless_clients();
         let Some((wait, limit)) = self.limit(cx).filter(|_| is_retried) else {
             return Next::Deliver;
         };
-        cx.engine.touch(wait.step, cx.now);
-        if cx.now < limit.deadline + OVERDUE {
+        let verdict = cx.engine.observe(wait, &unclear(reply), cx.now);
+        if verdict == Verdict::Pass || cx.now < limit.deadline + OVERDUE {
             return Next::Deliver;
         }
         self.cut(wait, limit, Some(&Fault::status(reply.status())), cx)

@@ -56,7 +56,9 @@ pub enum Effect {
     /// Shutdown and stop, which never belong to a create.
     PowerOff,
     Modify,
-    /// The same request as the create, which is another change once that has succeeded.
+    /// The same request as the create, which is another change once that has succeeded. That matters
+    /// only as the step begins, so the stored format has no word for it.
+    #[serde(rename(serialize = "modify"))]
     Rewrite,
     Delete,
 }

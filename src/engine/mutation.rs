@@ -213,8 +213,7 @@ impl Engine {
     fn place(&mut self, visit: &mut Visit, intent: Intent, now: Instant) -> Begun {
         let continued = self.continued(visit, &intent, now);
         let further = continued.is_some();
-        // It must not be charged with all the time in which the client did other things.
-        let continued = continued.filter(|(last, _)| !self.steps[*last].neglected);
+        let continued = continued.filter(|(last, _)| self.steps[*last].passes_clock_to(&intent));
         let admitted = further || !self.is_full();
         let spent = self.spent_group(visit, now).filter(|_| intent.work == Work::CleanUp);
         let known = visit.named.or(self.process_operation(visit));

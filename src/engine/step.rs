@@ -148,6 +148,9 @@ impl Step {
     /// The change that `next` would continue, if it is a further step of this one.
     pub fn continued_by(&self, next: &Intent, now: Instant) -> Option<Change> {
         let failed = self.result == Some(Outcome::Failed);
+        if failed && self.neglected {
+            return None;
+        }
         let mut change = self.change.clone();
         if !failed && !change.done.contains(&self.intent.action) {
             change.done = [&*change.done, &[self.intent.action]].concat().into();
@@ -157,11 +160,17 @@ impl Step {
             (Kind::Delete, _) | (_, Effect::Delete) | (Kind::Create, Effect::PowerOff) => false,
             (_, Effect::Create) => failed && self.intent.action == next.action,
             (Kind::Create, Effect::Configure) => true,
-            (Kind::Create, Effect::Rewrite) => failed,
             _ => !repeated,
         };
         (joins && !next.resource.is_shared() && now <= self.last_result + JOIN_WINDOW)
             .then_some(change)
+    }
+
+    /// Whether a further step goes on with its clock. It must not be charged with the time in which
+    /// the client did other things, nor with a create that was complete without it.
+    pub fn passes_clock_to(&self, next: &Intent) -> bool {
+        let created = self.change.kind == Kind::Create && self.result != Some(Outcome::Failed);
+        !(self.neglected || (created && next.effect == Effect::Rewrite))
     }
 
     pub fn set_terms(&mut self, (allowance, remedy): (Option<Allowance>, Remedy)) {

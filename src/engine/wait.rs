@@ -322,8 +322,10 @@ impl Engine {
             self.task_ended(wait.step);
             self.drop_handle(wait.step);
         }
-        if wait.via == Via::Resource || result == Outcome::Failed {
-            self.steps[wait.step].followed = false;
+        let step = &mut self.steps[wait.step];
+        // Long after its task, the resource may be in any state.
+        if wait.via == Via::Resource || result == Outcome::Failed || step.neglected {
+            step.followed = false;
         }
         self.conclude(wait.step, result, now);
         Verdict::Pass

@@ -190,10 +190,38 @@ fn a_spent_run_lets_a_disk_be_changed_that_a_vm_was_stopped_for() {
 fn a_5xx_is_the_clients_to_retry_until_its_wait_is_long_overdue() {
     let (mut bench, poll) = (after("PUT", &begun(201), "{ default: 2m }"), send("GET", TASK));
     bench.call(poll.clone(), &status("InProgress"));
-    bench.sleep(149);
-    assert_eq!(bench.call(poll.clone(), &reply(504, "")), None);
+    for pause in [130, 19] {
+        bench.sleep(pause);
+        assert_eq!(bench.call(poll.clone(), &reply(504, "")), None);
+    }
     bench.sleep(1);
     assert!(bench.call(poll, &reply(504, "")).unwrap().contains("status 504"));
+}
+
+#[test]
+fn one_5xx_does_not_cut_a_task_however_late_it_is_polled() {
+    let (mut bench, poll) = (after("PUT", &begun(201), "{ default: 2m }"), send("GET", TASK));
+    bench.call(poll.clone(), &status("InProgress"));
+    bench.sleep(600);
+    assert_eq!(bench.call(poll, &reply(504, "")), None);
+}
+
+#[test]
+fn a_spent_run_passes_the_write_that_follows_a_create_at_once() {
+    let mut bench = Bench::new(&PROFILE, "{ default: 1h }");
+    bench.engine.begin_run(Duration::from_secs(5), "--total", bench.now);
+    bench.call(send("PUT", VM), &begun(201));
+    assert_eq!(wait(&mut bench, 10, TASK, &status("Succeeded")), None);
+    assert_eq!(bench.call(send("PATCH", VM), &reply(200, "{}")), None);
+}
+
+#[test]
+fn a_create_that_is_tried_again_after_a_late_look_at_its_failure_is_still_a_create() {
+    let mut bench = after("PUT", &begun(201), "{ default: 1m, create: 5m }");
+    bench.sleep(100);
+    bench.call(send("GET", TASK), &status("Failed"));
+    bench.call(send("PUT", VM), &begun(201));
+    assert_eq!(wait(&mut bench, 600, TASK, &status("InProgress")).unwrap().0, 300);
 }
 
 #[test]

@@ -37,6 +37,7 @@ fn a_result_that_is_collected_late_passes_no_clock_to_the_next_step() {
         world.task(&client, CLONE, "t1");
         world.sleep(pause);
         assert!(world.wait(&client, "t1", waits).is_none());
+        assert!(world.look(&client, Target::Resource("vm"), &unclear("off")).is_none());
         assert_eq!(world.time_to_cut(&client, START, "t2"), budget, "after {pause}s");
     }
 }
