@@ -58,7 +58,7 @@ pub fn exchange(azure: Arc<Azure>, cx: &Context<'_>) -> Box<dyn Exchange> {
             _ => OTHER,
         };
     let mut intent = intent(action, resource);
-    if cx.request.head.method == Method::PATCH && azure.stops.is_recent(cx) {
+    if azure.stops.may_be_for(cx) {
         intent.work = Work::CleanUp;
     }
     Tracked::boxed(Write { azure, path, throttled: None }, Some(intent), cx)
@@ -82,8 +82,10 @@ impl Stops {
         self.0.lock().insert(cx.visit.scope().caller(), (), cx.now + STOPPED_FOR, cx.now);
     }
 
-    fn is_recent(&self, cx: &Context<'_>) -> bool {
-        self.0.lock().get(cx.visit.scope().caller(), cx.now).is_some()
+    /// Whether this request may be the change that its caller stopped a VM for.
+    fn may_be_for(&self, cx: &Context<'_>) -> bool {
+        cx.request.head.method == Method::PATCH
+            && self.0.lock().get(cx.visit.scope().caller(), cx.now).is_some()
     }
 }
 
@@ -107,8 +109,7 @@ impl Change for Write {
         let (method, status) = (&cx.request.head.method, reply.status());
         if status == StatusCode::TOO_MANY_REQUESTS {
             // Nothing has begun. What is never refused is not given up on either.
-            let restores = method == Method::PATCH && self.azure.stops.is_recent(cx);
-            if !begun.further && method != Method::POST && !restores {
+            if !begun.further && method != Method::POST && !self.azure.stops.may_be_for(cx) {
                 self.throttled = throttle::of_mutation(begun.step, reply, cx);
             }
             return;
