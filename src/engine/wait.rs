@@ -168,8 +168,8 @@ impl Engine {
     pub fn observe(&mut self, wait: Wait, sighting: &Sighting, now: Instant) -> Verdict {
         self.touch(wait.step, now);
         self.set_state(wait.step, &sighting.state);
-        let newcomer =
-            self.steps[wait.step].presence.newcomer().filter(|_| wait.via == Via::Resource);
+        let presence = self.steps[wait.step].presence;
+        let newcomer = if wait.via == Via::Resource { presence.newcomer() } else { None };
         let waiting = match sighting.progress {
             Progress::Unrelated => return Verdict::Pass,
             Progress::Succeeded => return self.finish(wait, Outcome::Succeeded, now),

@@ -69,10 +69,10 @@ impl Hold {
     /// Holds back an answer that would send kubectl into its watch.
     fn hold(&mut self, reply: &Reply, cx: &mut Context<'_>) -> Next {
         let sighting = self.read.sight(reply, self.poll.wait(), cx);
-        let is_stateful = Address::of(cx.request).is_some_and(|it| it.plural == "statefulsets");
+        let is_stateful = || Address::of(cx.request).is_some_and(|it| it.plural == "statefulsets");
         match (sighting.progress, self.poll.wait()) {
             // kubectl does not wait for the replicas that are to go.
-            (Progress::Perhaps(_), _) if is_stateful => return Next::Deliver,
+            (Progress::Perhaps(_), _) if is_stateful() => return Next::Deliver,
             (Progress::Unfinished | Progress::Perhaps(_), Some(_)) => {
                 let answer = Reply { head: reply.head.clone(), body: reply.body.clone() };
                 self.held = Some(Box::new(answer.into()));

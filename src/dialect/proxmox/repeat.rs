@@ -37,8 +37,10 @@ struct Repeat {
 
 impl PowerPost {
     pub fn of(guest: Guest, action: Action, cx: &Context<'_>) -> Option<Self> {
-        let post = Self::behind_poll(guest, action, cx)
-            .filter(|_| cx.request.path().contains("/status/"))?;
+        if !cx.request.path().contains("/status/") {
+            return None;
+        }
+        let post = Self::behind_poll(guest, action, cx)?;
         let request = post.key.with(&[cx.request.target().as_bytes(), cx.request.bytes()]);
         Some(Self { request: Some(request), ..post })
     }

@@ -67,10 +67,12 @@ pub fn record(
         (None, Some(_)) => Turn::Closes(Progress::Succeeded),
         (None, None) => {
             // An upgrade that has failed makes the same write, to the revision before its own.
-            let is_upgrade = dialect.releases.with(address, cx, |releases| {
-                releases.iter().any(|release| release.record.is_same_release(&record))
-            });
-            if object.label("status") == Some("deployed") && !is_upgrade {
+            let is_upgrade = || {
+                dialect.releases.with(address, cx, |releases| {
+                    releases.iter().any(|release| release.record.is_same_release(&record))
+                })
+            };
+            if object.label("status") == Some("deployed") && !is_upgrade() {
                 dialect.tests.begin(address, cx);
             }
             return Some(Box::new(Mutation::untracked(cx)));
